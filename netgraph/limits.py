@@ -16,6 +16,7 @@ MAX_PRIORITIES = 256  # distinct ones in a run
 MAX_WEIGHT = 1e6  # and its inverse is the least
 MAX_ROUTING_STATES = 4_000_000  # that traffic can reach under a hop-by-hop policy
 MAX_CANDIDATES = 4096  # paths for one pair of nodes
+MAX_LINK_INTERVALS = 50_000_000  # the links that carry bytes, times the intervals
 MAX_SWEEP_POINTS = 100_000
 MAX_DOCUMENT_BYTES = 2**20  # YAML and JSON settings; bulk data belongs in tables
 MAX_DOCUMENT_DEPTH = 40

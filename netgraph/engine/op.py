@@ -51,6 +51,9 @@ class Op(SimpleNamespace):
         """The bytes it puts on each link."""
         return self.amount / self.efficiency * self.overhead
 
+    def payload(self, wire_bytes: float) -> float:
+        return wire_bytes * self.efficiency / self.overhead
+
     def latency(self, route: Route) -> int:
         return route.latency + self.extra_latency
 

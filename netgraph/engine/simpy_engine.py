@@ -10,6 +10,7 @@ import simpy
 from netgraph.arrays import Array, Ragged
 from netgraph.engine.clock import duration
 from netgraph.engine.columns import PLAN_COLUMNS
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models.base import Observer, SharingModel, Steps
 from netgraph.engine.op import Op, Route
 from netgraph.engine.plan import Plan, Timings
@@ -162,8 +163,10 @@ class Engine:
         return f"{what} is under way"
 
 
-def run_simpy(plan: Plan, sharing: SharingModel, steps: Sequence[str], progress: Progress | None) -> Timings:
-    engine = Engine(simpy.Environment(), plan.engine_fabric(sharing), sharing, Observer())
+def run_simpy(
+    plan: Plan, sharing: SharingModel, steps: Sequence[str], progress: Progress | None, link_bytes: LinkBytes | None
+) -> Timings:
+    engine = Engine(simpy.Environment(), plan.engine_fabric(sharing), sharing, Observer(link_bytes))
     processes = engine.submit_plan(plan)
     if progress:
         done = itertools.count(_PROGRESS_EVERY, _PROGRESS_EVERY)

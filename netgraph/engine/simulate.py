@@ -7,6 +7,7 @@ import simpy
 
 from netgraph.aliases import RoutingSpec, SharingSpec
 from netgraph.engine.interactive.network import Network
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.plan import Plan, Timings, make_plan
 from netgraph.engine.results.folding_note import note_folded_rings
@@ -21,7 +22,7 @@ from netgraph.ops.columns import NONE, TRANSFER
 from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
 from netgraph.trace.result import Result
-from netgraph.units import PS_PER_NS
+from netgraph.units import PS_PER_NS, Quantity
 
 ENGINES = ("auto", "simpy", "compiled")
 
@@ -40,6 +41,7 @@ def simulate(
     engine: str = "auto",
     seed: int = 0,
     progress: Progress | None = None,
+    interval: Quantity | None = None,
 ) -> Result:
     """Run a workload on its graph, as the graph is now.
 
@@ -58,6 +60,8 @@ def simulate(
         For policies that draw or hash their paths.
     progress : function, optional
         Called now and then on a long run, with the number of ops that have finished and their total.
+    interval : float or str, optional
+        A time, or `auto` for a few hundred in the run. The table `link_bytes` then has what each link carried in each.
 
     Examples
     --------
@@ -73,20 +77,27 @@ def simulate(
     check_choice("engine", engine, ENGINES)
     seed = check_count("seed", seed, 0)
     if work.devices:
-        return _simulate_devices(work, routing, sharing, engine, seed, progress)
+        return _simulate_devices(work, routing, sharing, engine, seed, progress, interval)
     began = perf_counter()
     work = work.on(work.graph)  # users change links between runs of one workload
-    result = simulate_on_fabric(work, routing, sharing, engine, seed, progress)
+    result = simulate_on_fabric(work, routing, sharing, engine, seed, progress, interval)
     result.seconds["route"] += perf_counter() - began - sum(result.seconds.values())
     return result
 
 
 def simulate_on_fabric(
-    work: Workload, routing: RoutingSpec, sharing: SharingSpec, engine: str, seed: int, progress: Progress | None = None
+    work: Workload,
+    routing: RoutingSpec,
+    sharing: SharingSpec,
+    engine: str,
+    seed: int,
+    progress: Progress | None = None,
+    interval: Quantity | None = None,
 ) -> Result:
     """`simulate` without reading the graph again, so that many runs share what a policy has worked out for it."""
     began = perf_counter()
     model, strategy = sharing_model(sharing, work.graph), resolve(routing, work.fabric)
+    link_bytes = None if interval is None else LinkBytes(len(work.fabric.bandwidth), interval)
     plan = make_plan(work, strategy, model, seed)
     routed = perf_counter()
     if plan.next_hops and callable(plan.next_hops.select):
@@ -100,12 +111,12 @@ def simulate_on_fabric(
         warm_up(model)
     started = perf_counter()
 
-    def timings(model: SharingModel) -> Timings:
+    def timings(model: SharingModel, link_bytes: LinkBytes | None = None) -> Timings:
         if engine == "compiled":
-            return run_compiled(plan, model, progress)
-        return run_simpy(plan, model, list(work.steps), progress)
+            return run_compiled(plan, model, progress, link_bytes)
+        return run_simpy(plan, model, list(work.steps), progress, link_bytes)
 
-    run = Run(plan, timings(model), work, strategy, model, engine, seed)
+    run = Run(plan, timings(model, link_bytes), work, strategy, model, engine, seed, link_bytes)
     note_queueing(run, lambda: int(timings(sharing_model("ideal")).finish.max()) / PS_PER_NS)
     note_folded_rings(run)
     note_router(run)
@@ -128,13 +139,19 @@ def _quicker_engine(plan: Plan, sharing: SharingModel) -> str:
 
 
 def _simulate_devices(
-    work: Workload, routing: RoutingSpec, sharing: SharingSpec, engine: str, seed: int, progress: Progress | None
+    work: Workload,
+    routing: RoutingSpec,
+    sharing: SharingSpec,
+    engine: str,
+    seed: int,
+    progress: Progress | None,
+    interval: Quantity | None,
 ) -> Result:
     why = "Endpoints and VTA tiles react as the run goes"
     if engine == "compiled":
         raise InputError(f"{why}, so the compiled engine cannot run them; use engine `auto` or `simpy`")
     began = perf_counter()
-    net = Network(simpy.Environment(), work.graph, routing, sharing, seed=seed)
+    net = Network(simpy.Environment(), work.graph, routing, sharing, seed=seed, interval=interval)
     net.annotations.note(f"{why}, so this ran on the SimPy engine.")
     net.start(work)
     started, ops, events = perf_counter(), net.engine.ops, 0

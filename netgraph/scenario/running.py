@@ -11,6 +11,7 @@ from typing import Any
 import networkx as nx
 
 from netgraph.devices import MemBus, add_endpoints
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import sharing_model
 from netgraph.engine.simulate import ENGINES, simulate
 from netgraph.errors import InputError, check_choice, check_count, closest, shown, suggest
@@ -70,10 +71,15 @@ def run_scenario(scenario: Scenario, progress: Callable[[int, int], None] | None
         sharing_model(sharing)  # a bad one is refused before anything is built
     with scenario.setting("engine") as engine:
         engine = "auto" if engine is None else check_choice("engine", engine, ENGINES)
+    with scenario.setting("interval") as interval:
+        if interval is not None:
+            LinkBytes(0, interval)
     routing, work = routing_of(scenario), build_workload(scenario, build_graph(scenario))
     built = perf_counter() - began
     with scenario.at(None):
-        result = simulate(work, routing, sharing, engine=engine, seed=seed_of(scenario), progress=progress)
+        result = simulate(
+            work, routing, sharing, engine=engine, seed=seed_of(scenario), progress=progress, interval=interval
+        )
     result.seconds = {"build": built, **result.seconds, "write": 0.0}
     named = values.get("routing") or work.graph.graph.get("routing", "shortest")
     used = {"routing": named, "seed": seed_of(scenario), "sharing": sharing_model(sharing, work.graph).spec}

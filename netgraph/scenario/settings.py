@@ -17,7 +17,7 @@ from netgraph.registry import name_of
 from netgraph.scenario.places import place_of
 
 _FABRIC_KEYS = ("topology", "directed", "memories", "faults")
-KEYS = (*_FABRIC_KEYS, "routing", "sharing", "seed", "engine", "endpoints", "workload", "sweep")
+KEYS = (*_FABRIC_KEYS, "routing", "sharing", "seed", "engine", "interval", "endpoints", "workload", "sweep")
 _KIND_KEYS = ("topology", "routing", "sharing")  # for these, `name` is short for {kind: name}
 
 

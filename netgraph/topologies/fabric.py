@@ -32,6 +32,7 @@ Arguments = ParamSpec("Arguments")
 Derived = TypeVar("Derived")
 
 NODE_KINDS = ("compute", "switch", "memory")
+_OWN_EDGE_KEYS = {*EDGE_COLUMNS, "own_resource", "own_member", "borrowed_nic", UNITS_GIVEN}
 
 
 def check(graph: nx.Graph) -> None:
@@ -98,6 +99,9 @@ class Fabric:
         self.memory_capacity = np.array(capacity, np.int64)  # bytes; -1 where none is given
         self.alive = np.array([not data.get("dead", False) for _, data in nodes])
         self.ranks = np.flatnonzero((self.kinds == "compute") & self.alive).astype(np.int32)
+        self.node_attributes = _further_attributes([data for _, data in nodes], {"kind", "coord", "dead"})
+        if sizes := self.node_attributes.get("capacity"):  # netgraph reads it of memories alone
+            sizes[:] = [None if kind == "memory" else size for kind, size in zip(kinds, sizes, strict=True)]
 
     def _number_links(self) -> None:
         index, adjacency = self.index, self.graph._adj
@@ -119,10 +123,11 @@ class Fabric:
         self.latency = np.array([figure[1] for figure in figures], np.int64)  # picoseconds
         self.lanes = np.array([figure[2] for figure in figures], np.int32)
         self._number_resources([data.get("resource") for data in edges])
+        self.link_attributes = _further_attributes(edges, _OWN_EDGE_KEYS)
         self._note_misspellings(edges)
 
     def _note_misspellings(self, edges: list[dict[str, Any]]) -> None:
-        unread = sorted(map(str, set().union(*edges) - {*EDGE_COLUMNS, "own_resource", UNITS_GIVEN}))
+        unread = list(map(str, self.link_attributes))
         for meant in ("lanes", "latency", "resource"):
             for key in [key for key in unread if resembles(key, meant, EDGE_COLUMNS[meant])]:
                 if any(key in edge and meant not in edge for edge in edges):
@@ -343,6 +348,11 @@ def per_fabric(
         return fabric.cache[key]
 
     return remembered
+
+
+def _further_attributes(items: list[dict[Any, Any]], own: set[str]) -> dict[Hashable, list[Any]]:
+    """The values of each attribute but our `own`, with None where a node or edge lacks it."""
+    return {key: [data.get(key) for data in items] for key in sorted(set().union(*items) - own, key=str)}
 
 
 def _coord(value: Any) -> tuple[float, ...] | None:

@@ -36,7 +36,7 @@ class Result:
     flows, tasks, routes, links, nodes : pyarrow.Table
         The tables of the trace. docs/trace.md lists their columns.
     table_names : list of str
-        Those five, and any that devices have added.
+        Those five, and any that only some runs have, such as `link_bytes`.
     scenario : dict or None
         The scenario that was run, with the routing, sharing and seed that it used.
 

@@ -29,7 +29,7 @@ SCHEMAS = {
         {"op_id": _LONG, "part": _INT, "step": _TEXT, "src": _INT, "dst": _INT, "bytes": _LONG}
         | {"route_id": _INT, "hops": _INT}
         | _TIMES,
-        _BLAME | {"bottleneck_link_id": _INT} | _OP_COLUMNS,
+        _BLAME | {"bottleneck_link_id": _INT} | _OP_COLUMNS | {"ideal_ns": _FLOAT},
     ),
     "tasks": _schema(
         {"op_id": _LONG, "step": _TEXT, "kind": _TEXT, "node": _INT, "unit": _TEXT} | _TIMES,
@@ -52,6 +52,10 @@ SCHEMAS = {
         {"node_id": _INT, "name": _TEXT, "kind": _TEXT},
         {"coord": pa.list_(_LONG), "alive": pa.bool_(), "capacity": _LONG},
     ),
+}
+# The tables that only some runs have.
+OPTIONAL_SCHEMAS = {
+    "link_bytes": _schema({"link_id": _INT, "start_ns": _FLOAT, "finish_ns": _FLOAT, "bytes": _LONG}, {}),
 }
 
 

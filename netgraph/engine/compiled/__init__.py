@@ -11,7 +11,9 @@ import numpy as np
 
 from netgraph.arrays import Ragged
 from netgraph.engine.compiled.jit import announcing
-from netgraph.engine.compiled.state import FINISHED, OVERFLOW, PAUSED, new_state
+from netgraph.engine.compiled.sending_log import add_entries, take_log
+from netgraph.engine.compiled.state import FINISHED, INTERVAL, OVERFLOW, PAUSED, new_state
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan, Timings, make_plan
 from netgraph.engine.simpy_engine import Progress
@@ -26,10 +28,17 @@ _SLICE = 2_000_000
 _warm: set[str] = set()
 
 
-def run_compiled(plan: Plan, sharing: SharingModel, progress: Progress | None = None) -> Timings:
-    plan = plan._replace(fabric=plan.engine_fabric(sharing))
-    state, total = new_state(plan), plan.after.rows
+def run_compiled(
+    plan: Plan, sharing: SharingModel, progress: Progress | None = None, link_bytes: LinkBytes | None = None
+) -> Timings:
+    plan, total = plan._replace(fabric=plan.engine_fabric(sharing)), plan.after.rows
+    # A kernel logs less than it spends of its budget, and its last event at most four entries for each row.
+    state = new_state(plan, _SLICE + 4 * total if link_bytes else 0)
+    if link_bytes:
+        state.counters[INTERVAL] = link_bytes.width
     for status in import_module(f"{__name__}.{sharing.name}").run(plan, state, sharing, _SLICE):
+        if link_bytes and status != OVERFLOW:
+            add_entries(link_bytes, state, take_log(state))
         if status != PAUSED:
             break
         if progress:

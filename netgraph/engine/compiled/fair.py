@@ -36,7 +36,8 @@ from netgraph.engine.compiled.maxmin import (
     sweep,
 )
 from netgraph.engine.compiled.selection import is_walking
-from netgraph.engine.compiled.state import FULL, PAUSED, Net, State
+from netgraph.engine.compiled.sending_log import log_sending
+from netgraph.engine.compiled.state import FULL, INTERVAL, PAUSED, Net, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.models.fair import HALF
 from netgraph.engine.plan import Plan
@@ -80,6 +81,7 @@ class FairState(NamedTuple):
     packet: Array  # by row
     line_rate: Array  # by link
     return_latency: Array  # by link
+    logged: Array  # by row: the bytes that are in `State.log`
 
 
 def run(plan: Plan, state: State, sharing: SharingModel, budget: int) -> Iterator[int]:
@@ -88,8 +90,7 @@ def run(plan: Plan, state: State, sharing: SharingModel, budget: int) -> Iterato
         status = _advance(state, fair, budget)
         if status == FULL:
             fair = _grown(fair)
-        else:
-            yield status
+        yield PAUSED if status == FULL else status
 
 
 def _new_fair_state(plan: Plan, state: State, sharing: SharingModel) -> FairState:
@@ -114,6 +115,7 @@ def _new_fair_state(plan: Plan, state: State, sharing: SharingModel) -> FairStat
         plan.rows.get("packet", np.empty(0)),
         plan.fabric.line_rate,
         plan.fabric.return_latency if sharing.transport.ack else np.empty(0, np.int64),
+        np.zeros(rows if len(state.log) else 0),
     )
 
 
@@ -275,10 +277,13 @@ def _reschedule(state: State, fair: FairState) -> int:
     solver, now = fair.solver, fair.counts[NOW]
     count = solver.counts[CHANGED]
     rebuild = 4 * count > fair.counts[DRAINING]  # then one pass over the whole heap is cheaper
+    interval_start = now - now % state.counters[INTERVAL] if len(state.log) else 0
     for slot in solver.changed[:count]:
         solver.is_changed[slot] = False
         flow, rate = fair.flows[slot], rate_of(solver, slot)
         if rate != flow.rate:
+            if flow.since < interval_start:
+                _log_progress(state, fair, flow)
             flow.remaining, flow.rate, flow.since = _remaining(flow, now), rate, now
             if len(fair.parts):
                 fair.parts[fair.parts[flow.row].first].has_changed = True
@@ -318,6 +323,18 @@ def _reschedule_parts(fair: FairState, rebuild: bool) -> None:
 @inline
 def _remaining(flow: Any, now: int) -> float:
     return flow.remaining - flow.rate * (now - flow.since) / 1e12
+
+
+@inline
+def _log_progress(state: State, fair: FairState, flow: Any) -> None:
+    """Rates that began and ended within one interval were not logged. Their bytes go into it now, in one piece."""
+    row, now = unsigned(flow.row), fair.counts[NOW]
+    hops, size = hops_of(state.net, state.out.route[row]), wire_bytes(state.ops, row)
+    payload, earlier = state.ops.amount[row] / size, size - flow.remaining - fair.logged[row]
+    if earlier:
+        log_sending(state, row, hops, flow.since, flow.since, earlier * payload)
+    log_sending(state, row, hops, flow.since, now, (flow.remaining - _remaining(flow, now)) * payload)
+    fair.logged[row] = size - _remaining(flow, now)
 
 
 @inline
@@ -405,6 +422,8 @@ def _drain(state: State, fair: FairState) -> None:
         flow = fair.flows[slot]
         link = flow.limited_by if flow.limited_for == NONE else _longest_bottleneck(state, fair, slot)
         state.out.bottleneck[flow.row] = link
+        if len(state.log):
+            _log_progress(state, fair, flow)
         if len(fair.parts):
             fair.sent[flow.row] = wire_bytes(state.ops, flow.row) - _remaining(flow, counts[NOW])
             fair.parts[flow.row].slot = NONE

@@ -22,6 +22,7 @@ from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push
 from netgraph.engine.compiled.jit import inline, kernel, record, unsigned
 from netgraph.engine.compiled.lanes import earliest_lane
 from netgraph.engine.compiled.selection import is_walking, options_of, select, set_cost
+from netgraph.engine.compiled.sending_log import log_sending
 from netgraph.engine.compiled.state import PAUSED, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
@@ -72,7 +73,7 @@ def _cross_link(state: State, flows: Array, drained: Array, row: int, now: int) 
     first = net.first_hop[out.route[row]]
     hop = unsigned(first + flow.hops_done)
     link = net.links[net.hops[hop]]
-    taken = False
+    taken, sending = False, duration(wire_bytes(ops, row), min(link.bandwidth, max_rate(ops, row)))
     if flow.repeats:
         for earlier in range(first, hop):
             taken |= net.links[net.hops[earlier]].resource == link.resource
@@ -85,8 +86,9 @@ def _cross_link(state: State, flows: Array, drained: Array, row: int, now: int) 
             flow.longest_wait, out.blocked_by[row], out.bottleneck[row] = lane.free - now, lane.row + 1, net.hops[hop]
             if hop == first:
                 out.queued[row] = lane.free - now
-        now = later(max(now, lane.free), duration(wire_bytes(ops, row), min(link.bandwidth, max_rate(ops, row))))
+        now = later(max(now, lane.free), sending)
         lane.free, lane.asked, lane.row = now, new_stamp(state), row
+    log_sending(state, row, range(hop, hop + 1), now - sending, now, ops.amount[row])
     if hop + 1 == net.first_hop[out.route[row] + 1] and not is_walking(state.walks, row):
         return later(later(now, link.latency), extra_latency(ops, row))
     flow.hops_done += 1

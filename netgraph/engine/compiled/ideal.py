@@ -14,6 +14,7 @@ from netgraph.engine.compiled.engine import (
 )
 from netgraph.engine.compiled.event_queue import drop, peek
 from netgraph.engine.compiled.jit import kernel
+from netgraph.engine.compiled.sending_log import log_sending
 from netgraph.engine.compiled.state import PAUSED, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
@@ -38,6 +39,8 @@ def _advance(state: State, budget: int) -> int:
             end = run_task(state, row, now)
         else:
             latency, rate, moves, _ = admit(state, row, now)
-            end = later(now, later(latency, duration(wire_bytes(state.ops, row), rate) if moves else 0))
+            sent = later(now, duration(wire_bytes(state.ops, row), rate) if moves else 0)
+            log_sending(state, row, hops_of(state.net, state.out.route[row]), now, sent, state.ops.amount[row])
+            end = later(sent, latency)
         finish(state, row, end)
     return PAUSED

@@ -19,6 +19,7 @@ MESSAGE = record(
 )
 # In each pool, `next` also links the free records. A packet's `next` is the one behind it at its source or in a buffer.
 PACKET = record(
+    payload="i8",
     flits="i8",
     since="i8",
     row="i4",

@@ -15,6 +15,7 @@ from netgraph.engine.compiled.engine import (
 from netgraph.engine.compiled.event_queue import drop, peek
 from netgraph.engine.compiled.jit import inline, kernel
 from netgraph.engine.compiled.lanes import earliest_lane
+from netgraph.engine.compiled.sending_log import log_sending
 from netgraph.engine.compiled.state import PAUSED, STAMP, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
@@ -51,7 +52,9 @@ def _transfer(state: State, row: int, now: int) -> int:
         if lane.free > start:
             start, out.queued[row] = lane.free, lane.free - now
             out.blocked_by[row], out.bottleneck[row] = lane.row + 1, net.hops[hop]
-    end, stamp = later(start, later(latency, duration(wire_bytes(state.ops, row), rate))), state.counters[STAMP]
+    sent = later(start, duration(wire_bytes(state.ops, row), rate))
+    log_sending(state, row, hops, start, sent, state.ops.amount[row])
+    end, stamp = later(sent, latency), state.counters[STAMP]
     for hop in hops:
         lane = net.lanes[net.resources[net.links[net.hops[hop]].resource].chosen]
         lane.free, lane.asked, lane.row = end, stamp, row

@@ -14,7 +14,7 @@ from netgraph.engine.plan import Plan, Timings
 from netgraph.ops.columns import COMPUTE
 
 DONE, PAUSED, OVERFLOW, FULL, DEADLOCK = range(5)  # why a kernel returned
-FINISHED, STAMP, LATEST = range(3)  # counters
+FINISHED, STAMP, LATEST, LOGGED, INTERVAL = COUNTERS = range(5)
 
 
 LINK = record(bandwidth="f8", latency="i8", resource="u4")
@@ -22,6 +22,7 @@ LINK = record(bandwidth="f8", latency="i8", resource="u4")
 # for adaptive routing only.
 RESOURCE = record(capacity="f8", load="f8", backlog="i8", stamp="i8", first_lane="u4", lanes="u4", chosen="u4")
 LANE = record(free="i8", asked="i8", row="i8")  # when it is next free, and the request that had it last
+SENDING = record(start="i8", end="i8", payload="f8", first_hop="i8", hops="u4", row="u4")
 
 # The plan's columns. One that no row sets is empty.
 KERNEL_COLUMNS = [name for name, column in PLAN_COLUMNS.items() if column.in_kernels]
@@ -56,9 +57,10 @@ class State(NamedTuple):
     leaving: EventQueue  # flows that still count towards a backlog, by finish
     counters: Array
     walks: Walks
+    log: Array  # of SENDING; empty unless the run has an interval
 
 
-def new_state(plan: Plan) -> State:
+def new_state(plan: Plan, log_room: int = 0) -> State:
     rows, count = plan.rows, plan.after.rows
     ops = Ops(*(rows.get(name, np.empty(0, PLAN_COLUMNS[name].dtype)) for name in KERNEL_COLUMNS))
     first_successor, successors = np.zeros(count + 2, np.uint32), np.empty(len(plan.after.values), np.uint32)
@@ -81,9 +83,9 @@ def new_state(plan: Plan) -> State:
         sent=np.zeros(count if "balanced" in rows else 0),
     )
     events, leaving = new_event_queue(roots, times, count), new_event_queue(roots[:0], times[:0], len(ops.choices))
-    return State(
-        ops, dependencies, _new_net(plan, routes), out, events, leaving, np.zeros(3, np.int64), new_walks(plan)
-    )
+    counters, log = np.zeros(len(COUNTERS), np.int64), np.empty(log_room, SENDING)
+    counters[INTERVAL] = 1
+    return State(ops, dependencies, _new_net(plan, routes), out, events, leaving, counters, new_walks(plan), log)
 
 
 def _new_net(plan: Plan, routes: Ragged) -> Net:

@@ -43,6 +43,7 @@ from netgraph.engine.compiled.packets import (
     schedule_in_order,
 )
 from netgraph.engine.compiled.selection import UGAL, is_walking, options_of, select, set_cost
+from netgraph.engine.compiled.sending_log import log_sending
 from netgraph.engine.compiled.state import DEADLOCK, FULL, PAUSED, State
 from netgraph.engine.models import SharingModel, router
 from netgraph.engine.models.deadlock import deadlock_error
@@ -62,8 +63,7 @@ def run(plan: Plan, state: State, sharing: SharingModel, budget: int) -> Iterato
             raise deadlock_error(plan.fabric, now, blocked_packets(plan, routers))
         if status == FULL:
             routers = grown(routers)
-        else:
-            yield status
+        yield PAUSED if status == FULL else status
 
 
 @kernel
@@ -105,6 +105,7 @@ def _advance(state: State, routers: Routers, budget: int) -> tuple[int, int]:
                 option, link, channel = _ask(state, routers, item, now)
             if option != NONE:
                 _grant(state, routers, item, option, link, channel, now)
+                budget -= 1
             if waiter == NONE:
                 break
 
@@ -132,6 +133,7 @@ def _admit(state: State, routers: Routers, row: int, now: int) -> int:
 def _cut(state: State, routers: Routers, row: int, number: int, since: int) -> int:
     message, index = routers.messages[row], allocate(routers.pools[PACKETS], routers.packets)
     packet, size = routers.packets[index], min(routers.packet, message.unsent)
+    packet.payload = size
     message.unsent -= size
     message.under_way += 1
     efficiency = state.ops.efficiency[row] if len(state.ops.efficiency) else 1.0
@@ -338,6 +340,10 @@ def _grant(state: State, routers: Routers, index: int, option: int, link: int, n
     stay.start, stay.tail, stay.flit_time, stay.flits = start, tail, flit_time, packet.flits
     stay.channel, stay.link, stay.row, stay.next = number, link, row, NONE
     packet.newest_stay = added
+    if len(state.log):
+        hop = net.first_hop[state.out.route[row]] + packet.hop
+        sent = later(start, whole_ps(packet.flits * routers.ports[link].flit_time))
+        log_sending(state, row, range(hop, hop + 1), start, sent, packet.payload)
     packet.stays += 1
     packet.hop += 1
     if is_walking(state.walks, row):

@@ -11,6 +11,7 @@ from functools import partial
 import simpy
 
 from netgraph.engine.clock import FINISH, PriorityTimeout
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models.base import Observer
 from netgraph.engine.op import Op, Route
 from netgraph.ops.columns import NONE
@@ -25,7 +26,8 @@ class Departure:
 
 
 class Departures(Observer):
-    def __init__(self, env: simpy.Environment) -> None:
+    def __init__(self, env: simpy.Environment, link_bytes: LinkBytes | None) -> None:
+        super().__init__(link_bytes)
         self.env = env
         self.errors: list[int] = []  # picoseconds by which each departure that was not exact missed
         self._pending: dict[int, Departure] = {}  # by row

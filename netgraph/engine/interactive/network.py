@@ -47,7 +47,7 @@ class Network(DevicePort):
         The clock.
     graph : networkx graph
         The topology, as it is now.
-    routing, sharing, seed
+    routing, sharing, seed, interval
         As for `simulate`.
 
     Examples
@@ -70,8 +70,9 @@ class Network(DevicePort):
         sharing: SharingSpec = None,
         *,
         seed: int = 0,
+        interval: Quantity | None = None,
     ) -> None:
-        super().__init__(env, graph, routing, sharing, seed)
+        super().__init__(env, graph, routing, sharing, seed, interval)
         self._used_memories: dict[int, Memory] = {}
 
     def send(
@@ -273,7 +274,7 @@ class Network(DevicePort):
         self.stalls.check()
         timings = self.engine.timings(list(self.names.steps))
         plan = self.engine.plan()._replace(fabric=self.fabric)
-        run = Run(plan, timings, self.names, self.strategy, self.sharing, "simpy", self.seed)
+        run = Run(plan, timings, self.names, self.strategy, self.sharing, "simpy", self.seed, self.link_bytes)
         note_queueing(run)
         note_folded_rings(run)
         note_router(run)

@@ -13,6 +13,7 @@ from netgraph.aliases import Node, RoutingSpec, SharingSpec
 from netgraph.engine.interactive.departures import Departures
 from netgraph.engine.interactive.events import Behaviour, Causes, OpEvent, OpProcess, causes_of
 from netgraph.engine.interactive.stall_detector import StallDetector, shared_on_clock
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import check_service, sharing_model
 from netgraph.engine.op import Op
 from netgraph.engine.plan import Plan, make_plan
@@ -23,6 +24,7 @@ from netgraph.ops.columns import CHANNELS, COLUMNS, COMPUTE, TRANSFER, WAIT
 from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
 from netgraph.trace.result import Source
+from netgraph.units import Quantity
 from netgraph.workloads.memory import memories_of
 
 
@@ -50,7 +52,13 @@ class ClockRecorders:
 
 class DevicePort:
     def __init__(
-        self, env: simpy.Environment, graph: nx.Graph, routing: RoutingSpec, sharing: SharingSpec, seed: int
+        self,
+        env: simpy.Environment,
+        graph: nx.Graph,
+        routing: RoutingSpec,
+        sharing: SharingSpec,
+        seed: int,
+        interval: Quantity | None,
     ) -> None:
         if not isinstance(env, simpy.Environment):
             raise InputError(f"a Network needs a simpy.Environment and then a graph, not {shown(env)}")
@@ -59,7 +67,8 @@ class DevicePort:
         self.fabric, self.annotations = self.names.fabric, self.names.annotations
         self.routing, self.strategy = routing, resolve(routing, self.fabric)
         self.sharing, self.seed = sharing_model(sharing, graph), check_count("seed", seed, 0)
-        self.departures, self.stalls = Departures(env), shared_on_clock(env, StallDetector)
+        self.link_bytes = None if interval is None else LinkBytes(len(self.fabric.bandwidth), interval)
+        self.departures, self.stalls = Departures(env, self.link_bytes), shared_on_clock(env, StallDetector)
         self.engine = Engine(env, self.sharing.transport.usable(self.fabric), self.sharing, self.departures)
         self.device_state: dict[Hashable, Any] = {}  # that the devices on this network share
         self.recorders: list[Recorder] = []

@@ -12,6 +12,7 @@ import simpy
 from simpy.resources.resource import Request
 
 from netgraph.engine.clock import ADMIT, FINISH, PACKET_BITS, PriorityTimeout, duration
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models.router import Router
 from netgraph.engine.models.transport import Transport
 from netgraph.engine.op import Op, Route
@@ -60,7 +61,15 @@ SHARING_MODELS: Registry[Callable[..., SharingModel]] = Registry("sharing", key=
 
 
 class Observer:
-    """Hooks through which a `Network` follows flows. They must not change them."""
+    """Hooks through which a run follows flows. They must not change them."""
+
+    def __init__(self, link_bytes: LinkBytes | None = None) -> None:
+        self.link_bytes = link_bytes
+
+    def on_sending(self, links: Sequence[int], start: int, end: int, size: float) -> None:
+        """These links carry `size` bytes of payload, at a steady rate."""
+        if self.link_bytes:
+            self.link_bytes.add_one(links, start, end, size)
 
     def on_admit(self, op: Op, route: Route, finish: int) -> None:
         """The flow sets out. It will finish at this time if nothing contends."""

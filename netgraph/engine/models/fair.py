@@ -171,7 +171,10 @@ class Fair(SimPyModel):
     def _advance(self, flow: DrainingFlow) -> None:
         if flow.limited_by is not None:
             flow.limited_for[flow.limited_by] += self.now - flow.since
-            flow.remaining -= flow.rate * (self.now - flow.since) / 1e12
+            sent = flow.rate * (self.now - flow.since) / 1e12
+            flow.remaining -= sent
+            if sent and self.observer.link_bytes:
+                self.observer.on_sending(flow.route.links, flow.since, self.now, flow.op.payload(sent))
         flow.since = self.now
 
     def _drain(self, _: simpy.Event) -> None:

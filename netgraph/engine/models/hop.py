@@ -25,10 +25,13 @@ class Hop(SimPyModel):
                 work = duration(op.wire_bytes, self.capacity[resource])
                 self.drained[resource] = max(arrived, self.drained[resource]) + work
                 _, grant = yield from self.hold(op, [self.link_lanes(link)], self._sending_time(op, link))
+                self.observer.on_sending([link], grant.time, self.now, op.amount)
                 if hop == 0:
                     op.start = grant.time
                 if grant.time - arrived > longest_wait:
                     longest_wait, op.blocked_by, op.bottleneck = grant.time - arrived, grant.previous, link
+            else:  # it counts as crossed while the message arrived
+                self.observer.on_sending([link], self.now - self._sending_time(op, link), self.now, op.amount)
             latency, hop = int(self.fabric.latency[link]), hop + 1
             if not is_last:
                 yield self.admission(op, latency)

@@ -6,7 +6,9 @@ from netgraph.engine.op import Op, Route
 
 class Ideal(SimPyModel):
     def transfer(self, op: Op, route: Route) -> Steps:
-        yield from self.wait(self.unloaded_time(op, route))
+        time = self.unloaded_time(op, route)
+        self.observer.on_sending(route.links, self.now, self.now + time - op.latency(route), op.amount)
+        yield from self.wait(time)
 
 
 @SHARING_MODELS.register

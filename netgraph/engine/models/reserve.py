@@ -9,6 +9,7 @@ class Reserve(SimPyModel):
         links = list(route.resources.values())
         wanted = [self.link_lanes(link) for link in links]
         last, grant = yield from self.hold(op, wanted, self.unloaded_time(op, route))
+        self.observer.on_sending(route.links, grant.time, self.now - op.latency(route), op.amount)
         if grant.time > op.start:
             op.start, op.blocked_by, op.bottleneck = *grant, links[last]
 

@@ -52,6 +52,7 @@ class Message:
 class Packet:
     message: Message
     number: int
+    payload: int  # bytes
     flits: int
     since: int  # when it began to want its next link
     blocked_by: int = NONE  # the latest other row that it has waited for since then
@@ -143,7 +144,7 @@ class Wormhole(SimPyModel):
         size = min(self.router.packet or message.unsent, message.unsent)
         message.unsent -= size
         message.under_way += 1
-        return Packet(message, number, math.ceil(size / message.op.efficiency / self.router.flit), self.now)
+        return Packet(message, number, size, math.ceil(size / message.op.efficiency / self.router.flit), self.now)
 
     def _enqueue(self, packet: Packet) -> None:
         packet.source = self._options(packet)[0].link
@@ -200,6 +201,9 @@ class Wormhole(SimPyModel):
         if previous:
             tail = max(tail, previous.tail + self.latency[previous.channel.link])
         self._note_wait(packet, link, start)
+        if self.observer.link_bytes:
+            sent = start + whole_ps(packet.flits * self._link_flit_time(link))
+            self.observer.on_sending([link], start, sent, packet.payload)
         # The `gap` includes a flit time for the last credit, which a buffer that still has room does not wait for.
         handed_on = tail + whole_ps(max(self.router.gap - 1, 0) * self._link_flit_time(link))
         channel.room -= min(packet.flits, self.buffer)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from netgraph.arrays import BLOCK, Array, blocks, row_blocks
+from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan, Timings
 from netgraph.engine.results.parts import parts_of, with_balanced_bytes
@@ -29,6 +30,7 @@ class Run:
         sharing: SharingModel,
         engine: str,
         seed: int,
+        link_bytes: LinkBytes | None = None,
     ) -> None:
         knows_loads = timings.routes is None and timings.sent is None and plan.pools is None
         plan, timings = with_walked_routes(with_balanced_bytes(plan, timings), timings, sharing)
@@ -39,6 +41,7 @@ class Run:
         self.general_notes: dict[str, str] = {}  # see `Result`
         self.finish = self._last_bytes() if sharing.transport.ack else timings.finish
         self.makespan_ns = int(self.finish.max(initial=0)) / PS_PER_NS
+        self.intervals = link_bytes.intervals(int(self.finish.max(initial=0))) if link_bytes else None
         self.resource_bound_ns = (timings.load if knows_loads else self._loads()) / plan.fabric.capacity * 1e9
 
     def _last_bytes(self) -> Array:

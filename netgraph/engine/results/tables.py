@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from netgraph.arrays import Array, blocks, offsets_of, ranges, row_blocks
+from netgraph.engine.results.ideal_times import IdealTimes
+from netgraph.engine.results.link_intervals import whole_bytes
 from netgraph.engine.results.parts import first_parts, own_bottlenecks, parts_of
 from netgraph.engine.results.run import Run
 from netgraph.ops.columns import COLUMNS, COMPUTE, NONE, TRANSFER
-from netgraph.trace.schema import SCHEMAS, coded, numbers, texts
+from netgraph.trace.attributes import attribute_columns
+from netgraph.trace.schema import OPTIONAL_SCHEMAS, SCHEMAS, coded, numbers, texts
 from netgraph.units import PS_PER_NS
 
 # How to make each column of one batch: as an Arrow array, as numbers, or as numbers and where they are present.
@@ -21,13 +25,16 @@ _BATCH = 1 << 18
 
 
 def batches(run: Run, table: str, wanted: Sequence[str] | None) -> Iterator[pa.RecordBatch]:
-    schema = SCHEMAS[table]
-    fields = [f for f in schema if wanted is None or f.name in wanted or not set(wanted) <= set(schema.names)]
-    makers = {"flows": _flows, "tasks": _tasks, "routes": _routes, "links": _links, "nodes": _nodes}
-    for columns in makers[table](run):
+    schema = (SCHEMAS | OPTIONAL_SCHEMAS)[table]
+    wants_all = wanted is None or not set(wanted) <= set(schema.names)
+    fields = [field for field in schema if wants_all or field.name in (wanted or ())]
+    attributes = {"nodes": run.fabric.node_attributes, "links": run.fabric.link_attributes}.get(table, {})
+    further = attribute_columns(attributes, schema.names) if wants_all else {}
+    for columns in _MAKERS[table](run):
         arrays = [_arrow(columns[field.name](), field.type) for field in fields]
         typed = [field.with_type(array.type) for field, array in zip(fields, arrays, strict=True)]
-        yield pa.RecordBatch.from_arrays(arrays, schema=pa.schema(typed))
+        typed += [pa.field(name, array.type) for name, array in further.items()]
+        yield pa.RecordBatch.from_arrays([*arrays, *further.values()], schema=pa.schema(typed))
 
 
 def _arrow(column: Any, kind: pa.DataType) -> pa.Array:
@@ -73,6 +80,7 @@ def _op_columns(run: Run, rows: Array | slice, steps: pa.Array) -> Columns:
 def _flows(run: Run) -> Iterator[Columns]:
     steps, hops = texts(run.steps), run.plan.routes.counts.astype(np.int32)
     longest = min(_BATCH, len(run.rows["kind"]) * run.most_parts)
+    ideal_times = cache(partial(IdealTimes, run))
     first_part = cache(partial(first_parts, run.plan, run.timings.route))
 
     @cache
@@ -101,6 +109,7 @@ def _flows(run: Run) -> Iterator[Columns]:
             "route_id": lambda: route,
             "hops": lambda: hops.take(route),
             "bottleneck_link_id": lambda: _unless(run.timings.bottleneck[rows]),
+            "ideal_ns": lambda: ideal_times().of(rows) / PS_PER_NS,
             **options,
         }
 
@@ -190,3 +199,28 @@ def _nodes(run: Run) -> Iterator[Columns]:
         "alive": lambda: fabric.alive,
         "capacity": lambda: _unless(fabric.memory_capacity),
     }
+
+
+def _link_bytes(run: Run) -> Iterator[Columns]:
+    assert run.intervals
+    width = run.intervals.width
+
+    def columns(link: Array, interval: Array, size: Array) -> Columns:
+        return {
+            "link_id": lambda: link,
+            "start_ns": lambda: interval * width / PS_PER_NS,
+            "finish_ns": lambda: np.minimum((interval + 1) * width / PS_PER_NS, run.makespan_ns),
+            "bytes": lambda: size,
+        }
+
+    return starmap(columns, whole_bytes(run))
+
+
+_MAKERS = {
+    "flows": _flows,
+    "tasks": _tasks,
+    "routes": _routes,
+    "links": _links,
+    "nodes": _nodes,
+    "link_bytes": _link_bytes,
+}
