@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from netgraph.arrays import Array
+from netgraph.ops.collectives import CollectiveCopies
 from netgraph.topologies.fabric import Fabric
 
 Summary: TypeAlias = dict[str, Any]
@@ -53,6 +54,7 @@ class Annotations:
     facts: dict[str, Summary] = field(default_factory=dict)  # by step; kept in the summary and the trace
     reporters: dict[Hashable, Reporter] = field(default_factory=dict)  # a later one replaces one of the same key
     allocations: dict[str, Allocation] = field(default_factory=dict)  # by step
+    collectives: list[CollectiveCopies] = field(default_factory=list)
 
     def note(self, *notes: str) -> None:
         self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
@@ -66,7 +68,8 @@ class Annotations:
         self.reporters[holds] = partial(_check_assumption, holds, what)
 
     def copy(self) -> Annotations:
-        return Annotations(list(self.notes), copy.deepcopy(self.facts), dict(self.reporters), dict(self.allocations))
+        facts, collectives = copy.deepcopy(self.facts), list(self.collectives)
+        return Annotations(list(self.notes), facts, dict(self.reporters), dict(self.allocations), collectives)
 
     def merge(self, other: Annotations, first: Array, last: Array) -> None:
         """Take in the annotations of a workload whose op i has become the ops from `first[i]` to `last[i]`."""
@@ -74,6 +77,7 @@ class Annotations:
         self.note(*other.notes)
         for step, facts in other.facts.items():
             self.describe(step, facts)
+        self.collectives += [copies.renumbered(first, last) for copies in other.collectives]
         report = partial(_report_renumbered, list(other.reporters.values()), first, last)
         self.reporters[report] = report
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from netgraph.arrays import BLOCK, Array, Ragged, offsets_of
 from netgraph.limits import MAX_BYTES, MAX_TIME_PS, past_the_clock
+from netgraph.ops.collectives import CollectiveCopies
 from netgraph.ops.columns import COLUMNS, NONE, TRANSFER
 from netgraph.ops.table import OpTable
 
@@ -25,13 +26,15 @@ class OpBlock:
     columns: dict[str, Array]  # the dense ones, and the sparse ones that some op sets
     after: Ragged
     outputs: Array  # the ids that later ops wait for, in any shape
+    collectives: tuple[CollectiveCopies, ...] = ()  # counted from its first op, which follows the inputs
 
     @staticmethod
     def record(draft: OpTable, inputs: int, outputs: Array) -> OpBlock:
         """The ops of a `draft`, whose first ones stand for the inputs."""
         columns = {name: column[inputs:].copy() for name, column in draft.columns.items()}
         offsets, awaited = draft.after
-        return OpBlock(inputs, columns, Ragged(offsets[inputs:].copy(), awaited.copy()), outputs)
+        collectives = tuple(one.shifted(-inputs) for one in draft.annotations.collectives)
+        return OpBlock(inputs, columns, Ragged(offsets[inputs:].copy(), awaited.copy()), outputs, collectives)
 
     def __len__(self) -> int:
         return self.after.rows
@@ -53,12 +56,17 @@ class OpBlock:
             "delay": delay * times,
             "latency_rounds": np.where(moves, rounds * times, 1),
         }
-        return replace(self, columns=self.columns | scaled)
+        return replace(self, columns=self.columns | scaled).labelled(repeats=times)
+
+    def labelled(self, **labels: Any) -> OpBlock:
+        """The block with these fields of `CollectiveCopies` set for all its collectives."""
+        return replace(self, collectives=tuple(one._replace(**labels) for one in self.collectives))
 
     def instantiate(self, work: OpTable, inputs: Array, **columns: ArrayLike) -> Copies:
         """Add a copy for each row of `inputs`, which holds op ids or NONE. `columns` replace the block's own."""
         copies = Copies(inputs, (len(work) + np.arange(len(inputs)) * len(self)).astype(np.int32))
         work.append((len(inputs), len(self)), copies.dependencies(self.after), **{**self.columns, **columns})
+        work.annotations.collectives += [one.shifted(copies.first_op) for one in self.collectives]
         return copies
 
 
@@ -87,7 +95,10 @@ class Copies(NamedTuple):
 
 
 class BlockWriter:
-    """Adds copies of small blocks in batches, which is quicker. Nothing else may be added until `flush`."""
+    """Adds copies of small blocks in batches, which is quicker. Nothing else may be added until `flush`.
+
+    It leaves the blocks' `collectives` to the caller, who can label all the copies of a block at once.
+    """
 
     def __init__(self, work: OpTable) -> None:
         self.work = work

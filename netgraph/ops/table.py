@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -79,6 +79,7 @@ class OpTable:
     def draft(self) -> Self:
         """An empty table in which to build ops for this one. The two share everything but their ops."""
         table = copy.copy(self)
+        table.annotations = replace(self.annotations, collectives=[])
         table._open_steps = [OpenStep(self.current_step)]
         table._set_ops({}, Ragged(np.zeros(1, np.int32), np.empty(0, np.int32)))
         return table

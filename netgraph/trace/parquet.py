@@ -113,7 +113,7 @@ class StoredTrace:
             self.summary: dict[str, Any] = json.loads(metadata["netgraph.summary"])
             self.scenario, names = json.loads(metadata["netgraph.scenario"]), json.loads(metadata["netgraph.tables"])
             self.makespan_ns, run = self.summary["makespan_ns"], metadata["netgraph.run"]
-        self.files = {name: self._open_table(name, run) for name in dict.fromkeys([*SCHEMAS, *names])}
+        self.files = {name: self._open_table(name, run) for name in names}
 
     def _open_table(self, name: str, run: str) -> pq.ParquetFile:
         path = self.folder / f"{Path(name).name}.parquet"

@@ -16,6 +16,7 @@ from netgraph.units import is_many
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose, parse_algorithm
 from netgraph.workloads.collectives.dispatch import add_collective, is_fluid
+from netgraph.workloads.collectives.labels import label_collective
 from netgraph.workloads.collectives.schedule import KINDS
 from netgraph.workloads.placement.groups import members
 from netgraph.workloads.placement.servers import Grouping, by_servers
@@ -73,6 +74,7 @@ class Collectives:
         are_waits = (draft.column("kind")[ends] == WAIT).all() and ends[0] >= groups.size
         if not are_waits or (tail and np.isin(draft.after.values, ends).any()):
             ends = draft.append(len(ends), ends, kind=WAIT, src=draft.column("src")[ends])
+            label_collective(request, algorithm.name, groups.size, ends[which].reshape(groups.shape))
         block = OpBlock.record(draft, groups.size, ends[which])
         block.columns["amount"][ends - groups.size] += tail
         return block

@@ -11,6 +11,7 @@ from netgraph.ops.workload import Workload
 from netgraph.units import Quantity, to_bytes
 from netgraph.workloads.collectives.algorithm import CollectiveRequest
 from netgraph.workloads.collectives.algorithms.msccl import MscclProgram
+from netgraph.workloads.collectives.labels import label_collective
 
 
 def is_msccl(path: Path, head: str) -> bool:
@@ -26,4 +27,7 @@ def read_msccl(work: Workload, path: Path, *, size: Quantity | None = None, rank
     with work.step(None, default=program.kind) as step:
         facts = {"collective": program.kind, "algorithm": program.name, "size": amount, "ranks": len(nodes)}
         work.annotations.describe(step, {} if program.kind == "custom" else facts)
-        return Handle(work, nodes, program.emit(CollectiveRequest(work, program.kind, nodes[None], amount))[0])
+        first_op, request = len(work), CollectiveRequest(work, program.kind, nodes[None], amount)
+        exits = program.emit(request)
+        label_collective(request, program.name, first_op)
+        return Handle(work, nodes, exits[0])

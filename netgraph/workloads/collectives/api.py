@@ -25,6 +25,7 @@ from netgraph.workloads.collectives.algorithms.ring import PASSES
 from netgraph.workloads.collectives.checker import check_schedule
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose, default_algorithm
 from netgraph.workloads.collectives.dispatch import is_fluid, start_collective
+from netgraph.workloads.collectives.labels import label_collective
 from netgraph.workloads.collectives.ring_repair import repaired_ring
 from netgraph.workloads.collectives.schedule import ROOTED, Schedule
 from netgraph.workloads.placement.groups import entry_ops, members
@@ -111,9 +112,10 @@ def _add(
             facts["detail"] = "fluid"
         elif request.fluid and found.make and found.name != "direct":
             work.annotations.note(f"`detail: fluid` changes nothing in a {found.name} {kind}: it has no ring to fold.")
-        if callable(exits) and len(work) > ops_before:
-            return Handle(work, nodes, lambda: exits()[0])
-        return Handle(work, nodes, (exits() if callable(exits) else exits)[0])
+        if callable(exits) and len(work) == ops_before:
+            exits = exits()
+        label_collective(request, found.name, ops_before)
+        return Handle(work, nodes, (lambda: exits()[0]) if callable(exits) else exits[0])
 
 
 def _register(function: Function) -> Function:

@@ -10,6 +10,7 @@ from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveReques
 from netgraph.workloads.collectives.cache import plan_cache
 from netgraph.workloads.collectives.checker import check_schedule, chunk_moves
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose
+from netgraph.workloads.collectives.labels import label_collective
 from netgraph.workloads.collectives.lowering import LoweredSchedule
 from netgraph.workloads.collectives.schedule import Schedule
 
@@ -28,8 +29,11 @@ def add_collective(request: CollectiveRequest, algorithm: AlgorithmSpec = None, 
     The option `root` is a position in the group.
     """
     found, given = choose(request.work.fabric, request.kind, algorithm, in_job=True)
+    first_op = len(request.work)
     exits = start_collective(request, found, given | options)
-    return exits() if callable(exits) else exits
+    exits = exits() if callable(exits) else exits
+    label_collective(request, found.name, first_op, exits)
+    return exits
 
 
 def start_collective(request: CollectiveRequest, algorithm: Algorithm, options: dict[str, Any]) -> Exits:

@@ -105,5 +105,5 @@ class StageCursor:
             self._beside["ep"] = self._exits(task, self._beside["ep"])
 
     def _exits(self, task: CollectiveTask, entries: Array) -> Array:
-        block = self.stage.block(task)
+        block = self.stage.block(task).labelled(layer=task.layer, microbatch=task.pass_index)
         return block.instantiate(self.work, entries[None]).ids(block.outputs)[0]

@@ -1,16 +1,17 @@
 """Building an iteration: each distinct pass once, a copy of it for every microbatch, then the optimizer's step."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
 
 import numpy as np
 
 from netgraph.arrays import Array
 from netgraph.ops.block import BlockWriter, OpBlock
-from netgraph.ops.columns import WAIT
+from netgraph.ops.columns import NONE, WAIT
 from netgraph.ops.workload import Workload
 from netgraph.workloads.training import layers, passes
 from netgraph.workloads.training.cursor import StageCursor
+from netgraph.workloads.training.layout import Layout
 from netgraph.workloads.training.report import Timeline
 from netgraph.workloads.training.schedules import Pass, Turn, in_causal_order
 from netgraph.workloads.training.stages import Job, Stage
@@ -40,15 +41,19 @@ def add_iteration(work: Workload, job: Job, entries: Array) -> tuple[Array, list
     pieces: list[list[tuple[Array, Array]]] = [[] for _ in stages]  # of each stage's timeline
     latest = [(row, row) for row in entries]
     in_flight: dict[Pass, Array] = {}
+    copies: dict[Turn, dict[Turn, int]] = defaultdict(dict)  # by template, the first op of each turn
     for turn, template in zip(turns, templates, strict=True):
         index, (block, timeline) = turn[0].chunk % layout.pp, recorded(template)
         inputs = [in_flight.pop(source) for one in turn if (source := one.source(chunks))]
         ids = writer.add(block, *latest[index], *inputs)
+        copies[template][turn] = ids[block.inputs]
         (main, background), *sent = ids[block.outputs]
         latest[index] = main, background
         in_flight.update(zip((one for one in turn if one.sends(chunks)), map(np.ravel, sent), strict=True))
         pieces[index].append((timeline.causes, ids[timeline.ops]))
     writer.flush()
+    for template, first_ops in copies.items():
+        _label_collectives(work, layout, recorded(template)[0], template, first_ops)
 
     cursors = [StageCursor(work, stage, "optimizer", *ends) for stage, ends in zip(stages, latest, strict=True)]
     for index, cursor in enumerate(cursors):
@@ -70,6 +75,21 @@ def _record(stage: Stage, activity: str, tasks: tuple[Task, ...]) -> tuple[OpBlo
     cursor.run(list(tasks))
     outputs = np.array([(cursor.joined(), cursor.background), *cursor.sent])
     return OpBlock.record(draft, inputs.size, outputs), cursor.timeline()
+
+
+def _label_collectives(
+    work: Workload, layout: Layout, block: OpBlock, template: Turn, first_ops: dict[Turn, int]
+) -> None:
+    """Label the collectives in all the copies of a block. In the block they have the relative labels of their tasks."""
+    shifts = np.array(list(first_ops.values()))
+    microbatches = np.array([[one.microbatch for one in turn] for turn in first_ops])
+    for label in block.collectives:
+        copies, pass_index = label.shifted(shifts), int(label.microbatch)
+        if pass_index != NONE:
+            first_layer = layout.chunk_layers[template[pass_index].chunk].start
+            layer = NONE if label.layer == NONE else first_layer + label.layer
+            copies = copies._replace(layer=layer, microbatch=microbatches[:, pass_index])
+        work.annotations.collectives.append(copies)
 
 
 def _sum_tied_gradients(first: StageCursor, last: StageCursor) -> None:

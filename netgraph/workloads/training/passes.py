@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import accumulate
 
+from netgraph.ops.columns import NONE
 from netgraph.workloads.training import layers
 from netgraph.workloads.training.kernels import VALUE_BYTES, Kernel
 from netgraph.workloads.training.layers import Part
@@ -17,6 +18,7 @@ from netgraph.workloads.training.tasks import (
     Send,
     Task,
     kernels_in,
+    labelled,
     without_kernels,
 )
 
@@ -25,7 +27,8 @@ ADAM_STATE = 12  # bytes for each parameter: a 32-bit copy and two moments
 
 def turn_tasks(layout: Layout, turn: Turn) -> list[Task]:
     """The passes of a turn, with the cost of what overlaps with their compute."""
-    tasks = _needed(layout, [task for one in turn for task in _pass_tasks(layout, one)])
+    by_pass = (labelled(_pass_tasks(layout, one), pass_index=index) for index, one in enumerate(turn))
+    tasks = _needed(layout, [task for own in by_pass for task in own])
     return _with_overlap_cost(layout, tasks if len(turn) == 1 else _with_expert_traffic_hidden(tasks))
 
 
@@ -50,22 +53,24 @@ def _completes_gradients(layout: Layout, one: Pass) -> bool:
 
 def _pass_tasks(layout: Layout, one: Pass) -> list[Task]:
     """One microbatch through a chunk."""
-    parts = _parts(layout, one.chunk)[:: DIRECTION[one.phase] or -1]
-    fetches = _fetches(layout, one, parts)
+    direction = DIRECTION[one.phase] or -1
+    parts, part_layers = _parts(layout, one.chunk)[::direction], _part_layers(layout, one.chunk)[::direction]
+    fetches = _fetches(layout, one, parts, part_layers)
     ahead = _gathers_first(layout, one) or (layout.overlap and any(fetches))  # weights are fetched one part ahead
     # Each tensor rank sends a share to its match on the next stage, which all-gathers the shares if need be.
     size, tasks = layers.activation_bytes(layout), list(fetches[0])
     if one.source(layout.chunks):
         tasks += [Receive()] if layout.sequence_parallel else [Receive(), CollectiveTask("pp", "all_gather", size)]
-    for index, (part, following) in enumerate(zip(parts, fetches[1:], strict=True)):
+    for index, (part, layer, following) in enumerate(zip(parts, part_layers, fetches[1:], strict=True)):
         if ahead:
             tasks += [Await("dp"), *following] if part.weights else following
-        tasks += _own_tasks(layout, part, one.phase)
+        tasks += labelled(_own_tasks(layout, part, one.phase), layer=layer)
         if index + 1 == len(parts) and one.sends(layout.chunks):
             tasks.append(Send((one.chunk + DIRECTION[one.phase]) % layout.pp, -(-size // layout.tp)))
         is_last = layout.overlap and _completes_gradients(layout, one)
         if one.phase == _gradient_phase(layout) and (layout.zero >= 2 or is_last):
-            tasks += _reduce(layout, part.weights) + (_sum_replicas(layout, part.weights) if is_last else [])
+            sums = _reduce(layout, part.weights) + (_sum_replicas(layout, part.weights) if is_last else [])
+            tasks += labelled(sums, layer=layer)
         if not ahead:
             tasks += following
     return tasks
@@ -83,19 +88,23 @@ def _own_tasks(layout: Layout, part: Part, phase: str) -> list[Task]:
     return tasks if layout.fused_accumulation else [*tasks, Compute((addition,))]
 
 
-def _fetches(layout: Layout, one: Pass, parts: list[Part]) -> list[list[Task]]:
+def _fetches(layout: Layout, one: Pass, parts: list[Part], part_layers: list[int]) -> list[list[Task]]:
     """The gathers of each part's weights, and then of the first part of the stage's next chunk."""
     weights: list[dict[str, int]] = [{}] * (len(parts) + 1)
+    following_layer = NONE
     if layout.zero == 3 and one.phase != "weights":
         weights = [*(part.weights for part in parts), {}]
     elif _gathers_first(layout, one):
         following = one.chunk + layout.pp
         weights = [part.weights for part in parts]
         weights.append(_parts(layout, following)[0].weights if following < layout.chunks else {})
+        if following < layout.chunks and layout.chunk_layers[following]:
+            following_layer = layout.chunk_layers[following].start - layout.chunk_layers[one.chunk].start
         if one.chunk >= layout.pp:
             weights[0] = {}
     background = layout.overlap or layout.gather_overlap
-    return [_needed(layout, _data_parallel("all_gather", each, VALUE_BYTES, background)) for each in weights]
+    gathers = [_needed(layout, _data_parallel("all_gather", each, VALUE_BYTES, background)) for each in weights]
+    return [labelled(own, layer=layer) for own, layer in zip(gathers, [*part_layers, following_layer], strict=True)]
 
 
 def _with_expert_traffic_hidden(tasks: list[Task]) -> list[Task]:
@@ -193,6 +202,12 @@ def _parts(layout: Layout, chunk: int) -> list[Part]:
         output = layers.output_layer(layout)
         parts.append(output._replace(weights={}) if layout.model.tied and layout.pp == 1 else output)
     return parts
+
+
+def _part_layers(layout: Layout, chunk: int) -> list[int]:
+    """For each of `_parts`, its place among the chunk's layers. The embedding and the output layer have NONE."""
+    embedding, output = [NONE] if chunk == 0 else [], [NONE] if chunk == layout.chunks - 1 else []
+    return [*embedding, *range(len(layout.chunk_layers[chunk])), *output]
 
 
 def _held(layout: Layout, weights: dict[str, int], sharded: bool) -> float:

@@ -99,7 +99,7 @@ class Stage:
 
     def block(self, task: CollectiveTask) -> OpBlock:
         """The collective in all its groups, with an input and an output for each rank."""
-        task = task._replace(concurrent=None, background=False)
+        task = task.unlabelled()._replace(concurrent=None, background=False)
         if task not in self._blocks:
             once = self._record(task) if task.repeats == 1 else self.block(task._replace(repeats=1))
             self._blocks[task] = once.repeated(task.repeats)

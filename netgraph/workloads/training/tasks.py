@@ -1,10 +1,11 @@
 """What a rank does, as plain data: every rank of a stage works through one list of these."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from netgraph.ops.columns import NONE
 from netgraph.workloads.training.kernels import Kernel
 
 
@@ -20,6 +21,12 @@ class CollectiveTask(NamedTuple):
     concurrent: Compute | None = None  # runs at the same time
     background: bool = False  # queued behind other such collectives while the rank goes on
     repeats: int = 1  # how many of it, back to back, this one stands for
+    # Labels for the trace. They are relative, so that chunks and microbatches can share their ops.
+    pass_index: int = NONE  # within the turn
+    layer: int = NONE  # counted from the first of that pass's chunk
+
+    def unlabelled(self) -> "CollectiveTask":
+        return self._replace(pass_index=NONE, layer=NONE)
 
 
 class ExpertTraffic(NamedTuple):
@@ -89,9 +96,27 @@ def fold_layers(tasks: Iterable[Task], may_fold: Callable[[CollectiveTask], bool
         if not folds:
             result += run
             continue
-        counts = Counter(run).items()
-        kernels = [kernel.times(n) for task, n in counts if isinstance(task, Compute) for kernel in task.kernels]
-        if kernels:
+        computes: Counter[Compute] = Counter()
+        alike: dict[CollectiveTask, list[CollectiveTask]] = defaultdict(list)
+        for task in run:
+            if isinstance(task, Compute):
+                computes[task] += 1
+            elif isinstance(task, CollectiveTask):
+                alike[task.unlabelled()].append(task)
+        if kernels := [kernel.times(n) for task, n in computes.items() for kernel in task.kernels]:
             result.append(Compute(tuple(kernels)))
-        result += [task._replace(repeats=n) for task, n in counts if isinstance(task, CollectiveTask)]
+        result += map(_folded, alike.values())
     return result
+
+
+def _folded(alike: list[CollectiveTask]) -> CollectiveTask:
+    """One collective that stands for all of these, with the labels that they share."""
+    folded = alike[0]._replace(repeats=len(alike))
+    if any(task.pass_index != folded.pass_index for task in alike):
+        return folded.unlabelled()
+    return folded if all(task.layer == folded.layer for task in alike) else folded._replace(layer=NONE)
+
+
+def labelled(tasks: Iterable[Task], **labels: Any) -> list[Task]:
+    """The tasks, with this `pass_index` or `layer` on their collectives."""
+    return [task._replace(**labels) if isinstance(task, CollectiveTask) else task for task in tasks]

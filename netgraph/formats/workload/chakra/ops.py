@@ -30,6 +30,7 @@ from netgraph.ops.handle import Handle
 from netgraph.ops.workload import Workload
 from netgraph.units import PS_PER_NS, PS_PER_S, Quantity, nearest
 from netgraph.workloads.collectives.choice import AlgorithmSpec
+from netgraph.workloads.collectives.schedule import grouped
 from netgraph.workloads.placement.groups import members
 from netgraph.workloads.training.kernels import node_rates
 
@@ -272,6 +273,9 @@ def _add(
         starts = len(work) + offsets[:-1][is_copy] - meetings.counts
         op[meetings.values] = ranges(starts, meetings.counts)
         done[meetings.values] = np.repeat(starts, meetings.counts) + exits.values
+        first_ops = grouped(np.array(used), starts + meetings.counts, len(blocks))
+        for number, block in enumerate(blocks):
+            work.annotations.collectives += [one.shifted(first_ops.row(number)) for one in block.collectives]
     after = join_rows([trace.after, Ragged.from_padded(_follows(run)[:, None])]) if run.follows else trace.after
     distances = stack_rows(
         [Ragged(after.offsets, np.repeat(op, after.counts) - done[after.values])]

@@ -15,6 +15,7 @@ from netgraph.workloads.collectives.algorithms.nccl.notes import add_notes, note
 from netgraph.workloads.collectives.algorithms.nccl.nvswitches import add_transfers
 from netgraph.workloads.collectives.algorithms.nccl.patterns import FlowPattern, GroupLayout
 from netgraph.workloads.collectives.cache import plan_cache
+from netgraph.workloads.collectives.labels import label_collective
 
 
 class Flows(NamedTuple):
@@ -52,8 +53,9 @@ def emit(request: CollectiveRequest, *, nvls: bool | str | None = None, root: in
     if call.kind == "all_reduce":
         note_many_racks(work, [flows.layout for flows in planned])
     report_choice(work, **max(planned, key=lambda flows: len(flows.rows)).tuned.choice.facts)
-    exits = np.empty(groups.shape, np.int32)
+    first_op, exits, picked = len(work), np.empty(groups.shape, np.int32), np.empty(len(groups), object)
     for flows in planned:
+        picked[flows.rows] = flows.tuned.choice.facts["algorithm"]
         entries = None if after is None else after[flows.rows]
         count, shape = len(flows.rows), flows.columns["src"].shape
         if flows.pattern.sender is not None:
@@ -62,6 +64,7 @@ def emit(request: CollectiveRequest, *, nvls: bool | str | None = None, root: in
         begun = work.append(count, entries, kind=WAIT)[:, None]
         sent = add_transfers(work, shape, begun, **flows.columns_for(work)) if shape[1] else begun
         exits[flows.rows] = work.append(count, sent, kind=WAIT)[:, None]
+    label_collective(request, picked.tolist(), first_op, exits)
     return exits
 
 
