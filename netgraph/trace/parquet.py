@@ -54,13 +54,16 @@ def _prefetched(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    """Op ids mostly count up, so they are delta-coded. Other numbers are quickest left plain for Snappy."""
+    """Op ids count up, so they are delta-coded, unless they may be null, which fastparquet cannot read in that coding.
+
+    Other numbers are quickest left plain for LZ4.
+    """
     return pq.ParquetWriter(
         path,
         schema,
-        compression="snappy",
+        compression="lz4",
         use_dictionary=[f.name for f in schema if pa.types.is_dictionary(f.type) or pa.types.is_string(f.type)],
-        column_encoding={f.name: "DELTA_BINARY_PACKED" for f in schema if f.name.endswith("op_id")},
+        column_encoding={f.name: "DELTA_BINARY_PACKED" for f in schema if f.name.endswith("op_id") and not f.nullable},
         write_statistics=False,
         write_page_checksum=True,
         write_batch_size=16384,

@@ -37,6 +37,16 @@ def test_other_tools_read_the_files_alone(tmp_path, monkeypatch):
     assert pl.read_parquet("flows.parquet")["after_op_id"].to_list() == [None, 1]
 
 
+def test_no_column_with_nulls_is_delta_coded(tmp_path):
+    """fastparquet refuses such a column."""
+    out = run().write(tmp_path / "out")
+    for table in ("flows", "tasks"):
+        file = pq.ParquetFile(out / f"{table}.parquet")
+        chunks = map(file.metadata.row_group(0).column, range(file.metadata.num_columns))
+        assert [chunk.path_in_schema for chunk in chunks if "DELTA_BINARY_PACKED" in chunk.encodings] == ["op_id"]
+        assert file.read()["op_id"].null_count == 0
+
+
 def test_only_a_trace_is_replaced_and_only_by_a_whole_one(tmp_path, monkeypatch):
     out = run(1).write(tmp_path / "out")
     earlier = ng.load(out)
