@@ -56,12 +56,12 @@ def _prefetched(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     """Op ids count up, so they are delta-coded, unless they may be null, which fastparquet cannot read in that coding.
 
-    Other numbers are quickest left plain for LZ4.
+    Other numbers are quickest left plain for Snappy.
     """
     return pq.ParquetWriter(
         path,
         schema,
-        compression="lz4",
+        compression="snappy",
         use_dictionary=[f.name for f in schema if pa.types.is_dictionary(f.type) or pa.types.is_string(f.type)],
         column_encoding={f.name: "DELTA_BINARY_PACKED" for f in schema if f.name.endswith("op_id") and not f.nullable},
         write_statistics=False,
@@ -116,7 +116,7 @@ class StoredTrace:
             self.summary: dict[str, Any] = json.loads(metadata["netgraph.summary"])
             self.scenario, names = json.loads(metadata["netgraph.scenario"]), json.loads(metadata["netgraph.tables"])
             self.makespan_ns, run = self.summary["makespan_ns"], metadata["netgraph.run"]
-        self.files = {name: self._open_table(name, run) for name in names}
+        self.files = {name: self._open_table(name, run) for name in dict.fromkeys([*SCHEMAS, *names])}
 
     def _open_table(self, name: str, run: str) -> pq.ParquetFile:
         path = self.folder / f"{Path(name).name}.parquet"

@@ -29,7 +29,7 @@ SCHEMAS = {
         {"op_id": _LONG, "part": _INT, "step": _TEXT, "src": _INT, "dst": _INT, "bytes": _LONG}
         | {"route_id": _INT, "hops": _INT}
         | _TIMES,
-        _BLAME | {"bottleneck_link_id": _INT} | _OP_COLUMNS | {"ideal_ns": _FLOAT},
+        _BLAME | {"bottleneck_link_id": _INT} | _OP_COLUMNS | {"ideal_ns": _FLOAT, "collective_id": _INT},
     ),
     "tasks": _schema(
         {"op_id": _LONG, "step": _TEXT, "kind": _TEXT, "node": _INT, "unit": _TEXT} | _TIMES,
@@ -55,6 +55,11 @@ SCHEMAS = {
 }
 # The tables that only some runs have.
 OPTIONAL_SCHEMAS = {
+    "collectives": _schema(
+        {"collective_id": _INT, "step": _TEXT, "kind": _TEXT, "algorithm": _TEXT, "size": _LONG, "ranks": _INT}
+        | {"ready_ns": _FLOAT, "finish_ns": _FLOAT, "repeats": _INT},
+        {"layer": _INT, "microbatch": _INT},
+    ),
     "link_bytes": _schema({"link_id": _INT, "start_ns": _FLOAT, "finish_ns": _FLOAT, "bytes": _LONG}, {}),
 }
 

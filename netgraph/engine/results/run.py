@@ -15,6 +15,7 @@ from netgraph.ops.columns import COMPUTE, NONE, TRANSFER
 from netgraph.ops.table import OpTable
 from netgraph.routing.channel_load import resources_of
 from netgraph.routing.strategy import Strategy
+from netgraph.trace.collectives import CollectiveIndex, index_collectives
 from netgraph.units import PS_PER_NS
 
 
@@ -84,6 +85,10 @@ class Run:
             np.add.at(size, route, amount)
             np.add.at(flows, route, 1)
         return size, flows
+
+    @cached_property
+    def collectives(self) -> CollectiveIndex:
+        return index_collectives(self.annotations.collectives)
 
     def critical_rows(self) -> Array:
         """From the last to finish backwards: what each was made ready by or, if it is a compute, queued behind."""

@@ -31,7 +31,7 @@ def bus_factor(collective: str, ranks: int) -> float:
 
 
 def table_sources(run: Run) -> dict[str, Source]:
-    optional = {"link_bytes": run.intervals is not None}
+    optional = {"collectives": bool(run.annotations.collectives), "link_bytes": run.intervals is not None}
     names = [*TABLES, *(name for name, is_present in optional.items() if is_present)]
     return {name: partial(_batches, run, name) for name in names}
 

@@ -15,6 +15,7 @@ from netgraph.engine.results.parts import first_parts, own_bottlenecks, parts_of
 from netgraph.engine.results.run import Run
 from netgraph.ops.columns import COLUMNS, COMPUTE, NONE, TRANSFER
 from netgraph.trace.attributes import attribute_columns
+from netgraph.trace.collectives import collective_ids, steps_and_times
 from netgraph.trace.schema import OPTIONAL_SCHEMAS, SCHEMAS, coded, numbers, texts
 from netgraph.units import PS_PER_NS
 
@@ -98,10 +99,16 @@ def _flows(run: Run) -> Iterator[Columns]:
             values = run.rows[name][rows]
             return values / PS_PER_NS if field.name.endswith("_ns") else values, (values != default) | traces_default
 
+        def collective_id() -> pa.Array | tuple[Array, Array]:
+            if not run.annotations.collectives:
+                return unused(pa.int32(), None)[: len(route)]
+            return _unless(collective_ids(run.collectives, common["op_id"]()))
+
+        common = _op_columns(run, rows, steps)
         options = {
             c.trace: partial(option, name, SCHEMAS["flows"].field(c.trace)) for name, c in COLUMNS.items() if c.trace
         }
-        return _op_columns(run, rows, steps) | {
+        return common | {
             "part": lambda: np.broadcast_to(run.plan.values("part", rows), len(route)),
             "src": lambda: run.rows["src"][rows],
             "dst": lambda: run.rows["dst"][rows],
@@ -111,6 +118,7 @@ def _flows(run: Run) -> Iterator[Columns]:
             "bottleneck_link_id": lambda: _unless(run.timings.bottleneck[rows]),
             "ideal_ns": lambda: ideal_times().of(rows) / PS_PER_NS,
             **options,
+            "collective_id": collective_id,
         }
 
     def columns_of_parts(rows: Array | slice) -> Columns:
@@ -144,6 +152,24 @@ def _tasks(run: Run) -> Iterator[Columns]:
         }
 
     return map(columns, _selections(run, is_task))
+
+
+def _collectives(run: Run) -> Iterator[Columns]:
+    index, names, steps = run.collectives, texts(run.collectives.names), texts(run.steps)
+    step, ready, finish = steps_and_times(index, run.rows["step"], run.plan.op_ids, run.row_times)
+    yield {
+        "collective_id": lambda: np.arange(len(step)),
+        "step": lambda: coded(step, steps),
+        "kind": lambda: coded(index.columns["kind"], names),
+        "algorithm": lambda: coded(index.columns["algorithm"], names),
+        "size": lambda: index.columns["size"],
+        "ranks": lambda: index.columns["ranks"],
+        "ready_ns": lambda: ready / PS_PER_NS,
+        "finish_ns": lambda: finish / PS_PER_NS,
+        "repeats": lambda: index.columns["repeats"],
+        "layer": lambda: _unless(index.columns["layer"]),
+        "microbatch": lambda: _unless(index.columns["microbatch"]),
+    }
 
 
 def _routes(run: Run) -> Iterator[Columns]:
@@ -222,5 +248,6 @@ _MAKERS = {
     "routes": _routes,
     "links": _links,
     "nodes": _nodes,
+    "collectives": _collectives,
     "link_bytes": _link_bytes,
 }
