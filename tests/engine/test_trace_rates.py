@@ -107,7 +107,8 @@ def test_the_ideal_time_is_that_of_the_flow_alone(sharing):
             alone.send(
                 flow["src"], flow["dst"], flow["bytes"], path=path, delay=(flow["delay_ns"] or 0) / 1e9, **options
             )
-            assert flow["ideal_ns"] == pytest.approx(ng.simulate(alone, sharing=sharing).makespan_ns, abs=0.002)
+            rounding = 0.001 * (2 + flow["bytes"] / 500 * (sharing is WORMHOLE))  # a picosecond for each packet
+            assert flow["ideal_ns"] == pytest.approx(ng.simulate(alone, sharing=sharing).makespan_ns, abs=rounding)
 
 
 def test_a_sprayed_transfer_alone_is_not_slowed():
