@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP = pip
+INSTALL = $(BIN)/python -m $(PIP) install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint benchmark
 
