@@ -1,9 +1,10 @@
-"""The suites that compare with simulators, through `predict`, on a few cases whose results are blanked."""
+"""`python -m validation`, and the suites that compare with simulators, on a few cases whose results are blanked."""
 
 import json
 
 import pytest
 
+from validation import __main__ as command
 from validation import booksim, booksim_cases, htsim, htsim_cases
 
 
@@ -34,3 +35,13 @@ def test_htsim(tmp_path):
     for case in cases:
         assert found[case.name]["makespan_ns"] == pytest.approx(case.measured().makespan, rel=0.06)
     assert found[names[-1]]["mean_ns"] == pytest.approx(cases[-1].measured().flows.mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize(("suites", "file"), [([], "deepep.csv"), (["training", "--refit"], "more.csv")])
+def test_absent_measurements_are_named_before_any_page_is_rewritten(suites, file, tmp_path, monkeypatch, capsys):
+    (tmp_path / "measured.csv").touch()
+    monkeypatch.setattr(command, "MEASUREMENTS", tmp_path)
+    monkeypatch.setattr(booksim, "main", lambda: pytest.fail("a suite ran"))
+    with pytest.raises(SystemExit, match="2"):
+        command.rewrite_pages(suites)
+    assert f"suite needs {file} in {tmp_path}" in capsys.readouterr().err

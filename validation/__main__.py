@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from netgraph.errors import NetgraphError
+from validation.page import MEASUREMENTS
 
 SUITES = (
     "booksim",
@@ -18,6 +19,8 @@ SUITES = (
     "nccl",
     "training",
 )
+# Other people's measurements, which are not in the repository.
+_NEEDED = {"nccl": ["deepep.csv"], "training": ["measured.csv", "more.csv"]}
 
 
 def rewrite_pages(arguments: list[str]) -> None:
@@ -31,6 +34,12 @@ def rewrite_pages(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.suites if name not in SUITES]:
         parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
+    for name in options.suites or SUITES:
+        if missing := [file for file in _NEEDED.get(name, []) if not (MEASUREMENTS / file).is_file()]:
+            parser.error(
+                f"the {name} suite needs {' and '.join(missing)} in {MEASUREMENTS}: published measurements that are "
+                "not part of the repository. Put them there, or name only other suites. `predict` does not need them."
+            )
     for name in options.suites or SUITES:
         suite = importlib.import_module(f"validation.{name}")
         if options.refit and hasattr(suite, "refit"):

@@ -35,6 +35,7 @@ PAGE = """\
 How far netgraph agrees with real machines. `python -m validation`, run from a checkout, rewrites this page and
 [the one on training runs](validation-training.md). With `--refit` it first fits the package's constants again.
 `python -m validation predict nccl FILE` predicts runs that are laid out like `validation/nccl_tests.csv`.
+Rewriting this page needs DeepEP's timings, which are not in the repository, in `../shared/data/training/deepep.csv`.
 
 ## Collectives
 

@@ -4,7 +4,7 @@ import pytest
 import netgraph as ng
 from netgraph.topologies import gpu_like
 from tests.support import sample
-from validation.deepep import read_cases
+from validation import deepep
 
 TOKENS, TOKEN_BYTES = 4096, 14336
 V3 = {"top_k": 8, "experts": 256, "max_servers": 4}
@@ -49,9 +49,18 @@ def test_bytes_are_those_of_a_drawn_routing(servers, top_k, experts, limit):
 
 def test_published_timings_are_matched():
     sample("training/deepep.csv")
-    errors = [abs(case.simulated() / case.seconds - 1) for case in read_cases()]
+    errors = [abs(case.simulated() / case.seconds - 1) for case in deepep.read_cases()]
     assert len(errors) == 20
     assert max(errors) < 0.15
+
+
+def test_the_fit_recovers_the_constants_of_made_up_timings(tmp_path, monkeypatch):
+    """At low latency no copy is saved, so 7 of a token's 8 cross the H800's 200 GB/s of NVLink."""
+    lines = [f"low latency,combine,8,{n},{40 + n * 7 * TOKEN_BYTES / (0.6 * 200e3)}" for n in (16, 128, 1024)]
+    monkeypatch.setattr(deepep, "MEASURED", tmp_path / "deepep.csv")
+    deepep.MEASURED.write_text("\n".join(["kernel,phase,ep,tokens,measured_us", *lines]))
+    found = deepep.fit_constants(deepep.read_cases())
+    assert found == pytest.approx({"deepep_launch": 40e-6, "deepep_efficiency": 0.6})
 
 
 def test_only_dispatch_is_8_bit():

@@ -15,9 +15,13 @@ from tests.support import ROOT, sample
 from tests.workloads.test_training import ARITHMETIC, MODEL, H, L, S, V, free_network, job, layer_flops, run
 from validation import training as validation
 from validation.training_fit import PRIORS, Estimator, fit, simulate
-from validation.training_rows import run_of
+from validation.training_rows import run_of, stack_of
 
 FLASH = {"flash_attention": True}
+# The inputs of a run that never took place, in the columns of the published tables.
+MADE_UP = {"id": "a", "source": "made up", "framework": "Composer", "date": "2024-01", "step_seconds": ""}
+MADE_UP |= {"gpu": "H100", "gpus": "8", "layers": "4", "hidden": "2048", "heads": "16", "vocab": "32000"}
+MADE_UP |= {"sequence": "2048", "zero": "3", "microbatch": "1", "batch": "8"}
 
 
 @functools.cache
@@ -83,7 +87,17 @@ def test_pinning_finds_a_planted_scale(tmp_path, capsys):
 
 def test_the_shipped_constants_are_those_of_the_fit():
     assert {group: set(own) for group, own in fitted()["constants"].items()} == {g: set(p) for g, p in PRIORS.items()}
+
+
+def test_every_stack_has_published_runs():
     assert {run_of(row).step["stack"]["kind"] for row in published_rows().values()} == set(STACKS[1:])
+
+
+def test_the_framework_and_its_year_choose_the_stack():
+    frameworks = ["in-house", "Megatron-Bridge", "Megatron-Core", "torchtitan", "torchtitan eager", "LLM Foundry"]
+    stacks = ["typical", "nemo", "megatron", "torchtitan", "torchtitan-eager", "composer"]
+    assert [stack_of(MADE_UP | {"framework": name}) for name in frameworks] == stacks
+    assert stack_of(MADE_UP | {"framework": "Megatron-LM", "date": "2022-05"}) == "megatron-2021"
 
 
 def test_summaries_quote_the_errors_of_the_validation_page():
@@ -95,8 +109,19 @@ def test_summaries_quote_the_errors_of_the_validation_page():
 
 
 def write_rows(file, rows):
-    file.write_text("\n".join(",".join(line) for line in [rows[0], *(row.values() for row in rows)]), "utf-8-sig")
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, *([row.get(column, "") for column in columns] for row in rows)]
+    file.write_text("\n".join(map(",".join, lines)), "utf-8-sig")
     return file
+
+
+def test_predict_gives_the_step_that_a_row_describes_whatever_its_source_id_and_result(tmp_path):
+    rows = [MADE_UP, MADE_UP | {"id": "narayanan-001", "source": "narayanan", "step_seconds": "3.5"}]
+    model = {"layers": 4, "hidden": 2048, "heads": 16, "vocab": 32000, "tied": False, "dropout": False} | FLASH
+    step = {"kind": "training", "model": model, "zero": 3, "batch": 8, "overlap": True, "stack": "composer"}
+    seconds = ng.run({"topology": {"kind": "gpu_like", "gpu": "H100", "nodes": 1}, "workload": [step]}).makespan
+    predicted = validation.predict(write_rows(tmp_path / "runs.csv", rows))
+    assert predicted == pytest.approx({"a": seconds, "narayanan-001": seconds})
 
 
 def test_predict_reads_inputs_alone_and_comes_near_the_measurements(tmp_path):
@@ -109,7 +134,7 @@ def test_predict_reads_inputs_alone_and_comes_near_the_measurements(tmp_path):
 
 
 def test_predict_takes_rows_unlike_the_table_s(tmp_path):
-    row = published_rows()["mosaic-059"] | {"layers": "4", "framework": "another", "batch": "8", "microbatch": "1"}
+    row = MADE_UP | {"framework": "another"}
     changes = [
         {"gpu": "A800-SXM4", "transport": "RoCE v2", "nics_per_node": "1", "gpus_per_node": "4", "date": ""},
         {"tp": "8", "dp": "", "kv_heads": "2", "heads": "12", "ffn": "1001", "recompute": "partial:full"},
@@ -125,7 +150,13 @@ def test_predict_takes_rows_unlike_the_table_s(tmp_path):
 
 
 def test_the_fit_s_estimate_follows_the_simulation_and_recovers_planted_times():
-    runs = [run_of(published_rows()[f"mosaic-{number:03}"]) for number in (35, 37, 39, 52, 59, 61, 73)]
+    shapes = [(4096, 65536, 1), (4096, 8192, 8), (4096, 2048, 16), (2048, 32768, 1), (2048, 512, 64)]
+    runs = [
+        run_of(
+            MADE_UP | {"hidden": str(hidden), "sequence": str(tokens), "microbatch": str(size), "batch": str(8 * size)}
+        )
+        for hidden, tokens, size in shapes
+    ]
     estimator, shipped = Estimator([simulate(one, whole=True) for one in runs]), fitted()["constants"]
     planted = shipped | {"composer": {"efficiency": 0.95, "attention_efficiency": 1.3, "hbm_efficiency": 0.7}}
     stack = {"kind": "composer", **constants_for("H100", "composer", planted)._asdict()}
