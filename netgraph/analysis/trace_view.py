@@ -18,8 +18,6 @@ from netgraph.trace.result import Result
 from netgraph.trace.schema import numbers
 from netgraph.units import PS_PER_NS, PS_PER_S, nearest
 
-_FOLDING = ("extra_latency_ns", "ring_size", "ring_passes")  # columns that the first release did not write
-
 
 def numbers_of(column: pa.Array, missing: float = NONE) -> Array:
     """An Arrow column of numbers in NumPy. `to_numpy` and `pa.scalar` would import pandas where it is installed."""
@@ -128,10 +126,10 @@ class TraceView:
             advice = "this release cannot analyse the trace, so use the netgraph that wrote it"
             raise TraceError(f"{advice}: {error}") from None
 
-    @cached_property
-    def records_folding(self) -> bool:
+    def records(self, name: str) -> bool:
+        """Whether the flows have this column. Earlier releases wrote fewer."""
         with suppress(InputError):  # an unknown column
-            return next(self._read("extra_latency_ns", "flows")) is not None
+            return next(self._read(name, "flows")) is not None
         return False
 
     def _read(self, name: str, *tables: str) -> Iterator[pa.Array]:
@@ -143,7 +141,7 @@ class TraceView:
 
     def option(self, name: str, default: float) -> Array:
         """A column of flows that takes no memory if it is all null, as it mostly is."""
-        pieces = [] if name in _FOLDING and not self.records_folding else list(self._read(name, "flows"))
+        pieces = list(self._read(name, "flows")) if self.records(name) else []
         if all(piece.null_count == len(piece) for piece in pieces):
             return np.broadcast_to(default, self.flows)
         return np.concatenate([numbers_of(piece, default) for piece in pieces])
@@ -160,6 +158,28 @@ class TraceView:
     @property
     def step_names(self) -> list[str]:
         return self._steps[1]
+
+    def steps_with(self, fact: str) -> Array:
+        """For each step, whether the summary gives this fact of it or of a step that holds it."""
+        described = tuple(f"{name}/" for name, facts in self.summary["steps"].items() if fact in facts)
+        return np.array([f"{name}/".startswith(described) for name in self.step_names], bool)
+
+    @cached_property
+    def _in_library_step(self) -> Array:
+        """For each flow, whether its step is a collective or part of a training job."""
+        return (self.steps_with("collective") | self.steps_with("bubble"))[self.step[: self.flows]]
+
+    @cached_property
+    def collective(self) -> Array:
+        """A number for each flow's collective, or NONE. In a trace without `collective_id` its step stands for it."""
+        if self.records("collective_id"):
+            return self.option("collective_id", NONE)
+        return np.where(self._in_library_step, self.step[: self.flows], NONE)
+
+    @cached_property
+    def from_library(self) -> Array:
+        """For each flow, whether a library such as `nccl` gave it its `delay` and `max_rate`, and not the user."""
+        return self._in_library_step | (self.collective != NONE)
 
     @cached_property
     def node(self) -> Array:
@@ -323,7 +343,7 @@ class TraceView:
         lost = np.where(queued, self.start - self.requested, 0)
         if not self.slowed_under_way:
             return lost
-        slowed = np.arange(self.flows) if self.sharing.shares_bandwidth else np.flatnonzero(queued[: self.flows])
+        slowed = np.arange(self.flows) if self.sharing.interleaves else np.flatnonzero(queued[: self.flows])
         for block in blocks(len(slowed), 1 << 15):
             flows = slowed[block]
             took = self.finish[flows] - self.requested[flows]
@@ -331,6 +351,24 @@ class TraceView:
             rounding = 2 + 1e-9 * took if self.sharing.shares_bandwidth else 0  # of the solver's rates
             lost[flows] = np.where(extra > rounding, extra, 0)
         return lost
+
+    @cached_property
+    def split(self) -> Array:
+        """The rows that are parts of a split transfer."""
+        ops = self.op[: self.flows]
+        return np.flatnonzero(np.bincount(ops)[ops] > 1)
+
+    @cached_property
+    def behind_own_parts(self) -> Array:
+        """By row, how much of its `contention` its transfer would have caused alone. 0 without `ideal_ns`."""
+        if not len(self.split) or not self.records("ideal_ns"):
+            return np.broadcast_to(0, len(self.op))
+        time, ideal = np.zeros(len(self.op), np.int64), self.option("ideal_ns", 0.0)
+        for block in blocks(len(self.split), 1 << 15):
+            rows = self.split[block]
+            lost, others = self.contention[rows], self.finish[rows] - self.ready[rows] - from_ns(ideal[rows])
+            time[rows] = lost - np.where(others > 1e-4 * lost, others, 0).clip(max=lost)  # the parts' sizes are rounded
+        return time
 
 
 def route_blocks(routes: Ragged) -> Iterator[tuple[int, Ragged]]:

@@ -150,7 +150,7 @@ def test_a_noisy_neighbour_is_named_even_if_it_is_the_last_to_finish(sharing):
         work.compute(2, "20 ms")
     told = explained(work, sharing)
     assert told.steps[0]["step"] == "noise"
-    assert "step noise delayed the ops of step job" in lead(told)
+    assert "Step noise delayed step job" in lead(told) and "the run does not wait for that step" in lead(told)
 
 
 @pytest.mark.parametrize("sharing", CONTENDED)
@@ -275,7 +275,7 @@ def test_the_command_line(cli, tmp_path):
     code, _, error = cli("explain", "out", "--what-if", "s.yaml")
     assert code == 2 and "differ in workload" in error
     code, text, _ = cli("explain", "out", "--what-if", "s.yaml", "--set", "workload.0.size=3MB")
-    assert code == 0 and "Step a delayed step b by 3 ms" in text and "it saves 2 ms" in text
+    assert code == 0 and "Step a delayed step b by at most 3 ms" in text and "it saves 2 ms" in text
     for wrong, cause in (("nowhere", "no such folder"), ("s.yaml", "is a scenario")):
         code, _, error = cli("explain", wrong)
         assert code == 2 and cause in error
@@ -292,7 +292,8 @@ def test_nobody_is_accused_on_an_even_fabric(sharing):
 
 def test_host_buses_are_named():
     told = ng.explain(ng.run(ROOT / "scenarios" / "endpoint_ring_buses.yaml"))
-    assert f"host buses accounts for {told.critical_path_ns['idle'] / told.makespan_ns:.0%}" in lead(told)
+    assert told.findings[0].startswith("Crossing host buses accounts for")
+    assert told.causes[0]["time_ns"] == told.critical_path_ns["idle"]
 
 
 @pytest.mark.parametrize("sharing", CONTENDED)

@@ -74,7 +74,7 @@ def test_every_loss_is_charged_once_and_to_a_step_that_was_there(sharing):
         work._columns["step"] = np.arange(len(work), dtype=np.int32) % 3
         trace = TraceView(ng.simulate(work, routing_for(seed), sharing, engine="simpy"))
         rows = np.arange(len(trace.op))
-        charges = attribution.path_charges(trace, rows)
+        charges = attribution.row_charges(trace, rows)
         assert np.bincount(charges.victim, charges.time, len(rows)) == pytest.approx(trace.contention), seed
         for victim, by, time in zip(charges.victim, charges.by, charges.time, strict=True):
             there = (trace.step == by) & (trace.requested <= trace.finish[victim]) & (rows != victim)

@@ -31,7 +31,7 @@ def test_the_path_is_62_percent_latency_and_no_node_is_blamed(sharing, detail, t
     told = ng.explain(run(all_reduce(detail), sharing).write(tmp_path / "trace"))
     parts = {"compute": 0, "transmission": TRANSMISSION, "latency": LATENCY, "contention": 0, "idle": 0}
     assert told.critical_path_ns == parts
-    assert "62% latency" in told.findings[1] and not told.nodes and not told.delays
+    assert "62% latency" in told.findings[-1] and not told.nodes and not told.delays
     assert (told.lower_bound_ns, told.bounds[0]["bound"]) == (LATENCY + TRANSMISSION, "dependency_chain")
     assert told.link_classes[0]["latency_ns"] == pytest.approx(LATENCY)
 

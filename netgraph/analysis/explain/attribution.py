@@ -7,22 +7,34 @@ bottleneck, by the bytes that each moved meanwhile.
 
 from array import array
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.trace_view import TraceView, reduce_routes, route_blocks, transmission_ps
-from netgraph.arrays import Array, Ragged, blocks, distinct_pairs, hashed, offsets_of, ranges
+from netgraph.analysis.explain.critical_path import CriticalPath
+from netgraph.analysis.explain.occupancy import (
+    Crossings,
+    Occupancy,
+    busiest_of_each,
+    busy_times,
+    crossings_of,
+    crossings_over,
+    flows_beside,
+    sending,
+    sums_by_resource,
+    waiting,
+)
+from netgraph.analysis.trace_view import TraceView, reduce_routes
+from netgraph.arrays import Array, blocks, distinct_pairs, hashed, ranges
 from netgraph.ops.columns import NONE
-from netgraph.units import PS_PER_NS
 
 # Off the critical path, blame past this much work is estimated from the part that was followed.
 MAX_QUEUE_PLACES = 2_000_000
 MAX_SHARERS = 5_000_000
 
 _REST_OF_WAIT = 2**63 - 1  # a hold time that covers whatever is left of a wait
-_RATE_LEVELS = 2**24  # rates are summed as integers, so that a link which empties is exactly empty
+_FULL_BUFFERS = 4  # how many blocked flows in a row back-pressure is followed through
+_BUSIER = 1.25  # times the link at which a flow waited, for another to be the source of the back-pressure
 
 
 class Charges(NamedTuple):
@@ -39,8 +51,23 @@ def _concatenated(pieces: list[Charges]) -> Charges:
     return Charges(*map(np.concatenate, zip(Charges(ids, ids, ids, np.empty(0)), *pieces, strict=True)))
 
 
-def path_charges(trace: TraceView, rows: Array) -> Charges:
-    """All the contention of the critical path's rows."""
+def path_charges(trace: TraceView, path: CriticalPath) -> Charges:
+    """All the contention of the critical path."""
+    charges, order = row_charges(trace, path.rows), np.argsort(path.rows)
+    place = order[np.searchsorted(path.rows, charges.victim, sorter=order)]
+    # What the path counts as transmission comes off the charges to its own step first.
+    time, left = charges.time.copy(), path.shared_time.astype(float)
+    for chosen in (charges.by == trace.step[charges.victim], charges.by != trace.step[charges.victim]):
+        total = np.bincount(place[chosen], time[chosen], len(left))
+        taken = np.minimum(left, total)
+        time[chosen] *= 1 - (taken / total.clip(1e-9))[place[chosen]]
+        left -= taken
+    kept = path.parts["contention"][place] > 0
+    return Charges(charges.victim[kept], charges.by[kept], charges.link[kept], time[kept])
+
+
+def row_charges(trace: TraceView, rows: Array) -> Charges:
+    """All the time that these rows lost to others."""
     victims = rows[trace.contention[rows] > 0]
     if not trace.sharing.interleaves:
         return _queue_charges(trace, victims, np.inf)
@@ -50,7 +77,7 @@ def path_charges(trace: TraceView, rows: Array) -> Charges:
 
 def run_charges(trace: TraceView) -> tuple[Charges, bool]:
     """The contention of every op, and whether its split among steps had to be estimated."""
-    victims = np.flatnonzero(trace.contention)
+    victims = np.flatnonzero(trace.contention > trace.behind_own_parts)
     shared = (victims < trace.flows) & trace.sharing.interleaves
     pieces, estimated = [], False
     for group, charge, budget in (
@@ -73,13 +100,46 @@ def run_charges(trace: TraceView) -> tuple[Charges, bool]:
         pieces.append(found._replace(time=found.time * scale[trace.step[found.victim]]))
         unseen = _self_charges(trace, group[followed[trace.step[group]] == 0])
         pieces.append(unseen._replace(by=np.full(len(unseen.by), NONE)))
-    return _concatenated(pieces), estimated
+    charges, steps = _concatenated(pieces), len(trace.step_names)
+    # The time that a transfer's parts spent behind each other comes off its step's charges to itself.
+    is_own = charges.by == trace.step[charges.victim]
+    own = np.bincount(charges.by[is_own], charges.time[is_own], steps)
+    excused = np.bincount(trace.step[victims], trace.behind_own_parts[victims], steps)
+    charges.time[is_own] *= (1 - excused / own.clip(1)).clip(0)[charges.by[is_own]]
+    return Charges(*(column[charges.time > 0] for column in charges)), estimated
 
 
 def _bottlenecks(trace: TraceView, rows: Array) -> Array:
-    links = np.full(len(rows), NONE, np.int32)
-    links[rows < trace.flows] = trace.bottleneck[rows[rows < trace.flows]]
+    """The link at which each row lost its time; NONE for a compute."""
+    links, flows = np.full(len(rows), NONE, np.int32), rows[rows < trace.flows]
+    named = trace.bottleneck[flows]
+    if trace.sharing.router:
+        named = _sources_of_back_pressure(trace, flows)
+    elif (named == NONE).any():  # the flow ran at its own `max_rate` for longer than any link held it back
+        named = np.where(named == NONE, _busiest_links(trace)[trace.route[flows]], named)
+    links[rows < trace.flows] = named
     return links
+
+
+def _busiest_links(trace: TraceView) -> Array:
+    """By route, its link that was busy longest over the run."""
+    order = np.argsort(-trace.links.bound_ns, kind="stable")
+    return order[reduce_routes(trace.routes, np.minimum, np.argsort(order), 0)]
+
+
+def _sources_of_back_pressure(trace: TraceView, flows: Array) -> Array:
+    """Full buffers make a packet wait far upstream of the link that is short of time, mostly at its own source.
+
+    So a wait is charged to a clearly busier link, if the flow or those that blocked it in turn went on to one.
+    """
+    busy, busiest = trace.links.bound_ns, _busiest_links(trace)
+    found = np.where(trace.bottleneck[flows] == NONE, busiest[trace.route[flows]], trace.bottleneck[flows])
+    for _ in range(_FULL_BUFFERS):
+        ahead = busiest[trace.route[flows]]
+        found = np.where(busy[ahead] > _BUSIER * busy[found], ahead, found)
+        blockers = trace.last_row[trace.blocked_by_op[flows]]
+        flows = np.where(blockers == NONE, flows, blockers)
+    return found
 
 
 def _self_charges(trace: TraceView, victims: Array) -> Charges:
@@ -188,10 +248,7 @@ def _part_finder(trace: TraceView, holders: Array, holds: Array, parts: Array) -
 def _most_held_in_common(trace: TraceView, first: Array, second: Array) -> Array:
     """For each pair of routes, the resource on both that was held longest over the run."""
     links, count = trace.links, len(trace.links)
-    holding = (trace.finish - trace.start)[: trace.flows] * (trace.size > 0)
-    by_route, held = np.bincount(trace.route, holding, trace.routes.rows), np.zeros(count)
-    for low, block in route_blocks(trace.acquired):
-        np.add.at(held, links.resource[block.values], by_route[low + block.owners])
+    held = sums_by_resource(trace, (trace.finish - trace.start)[: trace.flows] * (trace.size > 0))
     order = np.lexsort((links.bandwidth, -held / links.lanes))
     rank = np.argsort(order)
     first, second, which = distinct_pairs(first, second)
@@ -210,13 +267,9 @@ def _sharing_charges(trace: TraceView, victims: Array, budget: float) -> Charges
     if not len(victims):
         return _concatenated([])
     links = trace.links
-    # The trace names no link for a flow that ran at its own `max_rate` for longer than any link held it back.
-    at = trace.bottleneck[victims]
-    if (at == NONE).any():
-        order = np.argsort(-links.bound_ns, kind="stable")
-        busiest = order[reduce_routes(trace.routes, np.minimum, np.argsort(order), 0)]
-        at = np.where(at == NONE, busiest[trace.route[victims]], at)
-    at = links.resource[at]
+    at = links.resource[_bottlenecks(trace, victims)]
+    if trace.sharing.shares_bandwidth and links.flows.sum() <= budget:
+        at = _where_shared(trace, victims, at)
     steps = trace.step[: trace.flows]
     if steps.min() == steps.max():
         return Charges(victims, steps[victims], at, trace.contention[victims].astype(float))
@@ -225,20 +278,30 @@ def _sharing_charges(trace: TraceView, victims: Array, budget: float) -> Charges
     if users[wanted].sum() > budget:
         ranked = _sample_resources(trace, victims, at)
         wanted = np.sort(ranked[: np.searchsorted(np.cumsum(users[ranked]), budget) + 1])
-    by_route = Ragged(offsets_of(np.bincount(trace.route, minlength=trace.routes.rows)), np.argsort(trace.route))
-    order = np.argsort(at, kind="stable")
-    victims, at = victims[order], at[order]
-    resources, routes = _routes_over(trace, wanted)
-    cuts = np.flatnonzero(np.diff(np.cumsum(users[wanted]) // (1 << 19))) + 1
+    cuts = np.flatnonzero(np.diff(np.cumsum(users[wanted]) // (1 << 20))) + 1
     pieces = []
-    for low, high in pairwise([0, *cuts.tolist(), len(wanted)]):
-        ends = wanted[low], wanted[high - 1] + 1
-        pairs, span = slice(*np.searchsorted(resources, ends)), slice(*np.searchsorted(at, ends))
-        flows, inside = by_route.take(routes[pairs]), np.isin(at[span], wanted[low:high])
-        rows, bottlenecks = victims[span][inside], at[span][inside]
-        sharers = _overlapping(trace, rows, bottlenecks, resources[pairs][flows.owners], flows.values)
-        pieces.append(_split_by_overlap(trace, rows, bottlenecks, *sharers))
+    for resources in np.split(wanted, cuts):
+        inside = np.isin(at, resources)
+        sharers = crossings_over(trace, resources, flows_beside(trace, victims[inside]))
+        pieces.append(_split_by_overlap(trace, Crossings(victims[inside], at[inside]), sharers))
     return _concatenated(pieces)
+
+
+def _where_shared(trace: TraceView, victims: Array, named: Array) -> Array:
+    """The resource at which each victim lost its time.
+
+    The trace names the link that limited a flow longest, which may be one that it had to itself for most of its life.
+    If the other flows there cannot account for half its loss, the link on which they took most time stands in.
+    """
+    order = np.argsort(victims)
+    crossings = crossings_of(trace, victims[order])
+    begin, end, rate = sending(trace, crossings)
+    others = busy_times(trace, crossings) - rate * (end - begin)
+    is_named = crossings.resource == named[order][np.searchsorted(victims[order], crossings.flow)]
+    others[is_named & (others > trace.contention[crossings.flow] / 2)] = np.inf
+    found = np.empty_like(named)
+    found[order] = crossings.resource[busiest_of_each(crossings, others + is_named)]
+    return found
 
 
 def _sample_resources(trace: TraceView, victims: Array, at: Array) -> Array:
@@ -250,62 +313,34 @@ def _sample_resources(trace: TraceView, victims: Array, at: Array) -> Array:
     return ranked[np.sort(np.unique(ranked, return_index=True)[1])]
 
 
-def _routes_over(trace: TraceView, wanted: Array) -> tuple[Array, Array]:
-    """Each (resource, route) that takes one of the `wanted` resources, by resource."""
-    chosen = np.isin(trace.links.resource, wanted)
-    resources, routes = [], []
-    for low, block in route_blocks(trace.acquired):
-        hit = chosen[block.values]
-        resources.append(trace.links.resource[block.values[hit]])
-        routes.append(low + block.owners[hit])
-    order = np.argsort(np.concatenate(resources), kind="stable")
-    return np.concatenate(resources)[order], np.concatenate(routes)[order]
-
-
-def _overlapping(trace: TraceView, victims: Array, at: Array, resources: Array, flows: Array) -> tuple[Array, Array]:
-    """Keep the (resource, flow) pairs that overlap in time with a victim there. On the critical path few do."""
-    span = 1.001 * trace.makespan_ns * PS_PER_NS
-    begins = at + trace.requested[victims] / span  # each resource has a unit interval of one axis
-    order = np.argsort(begins)
-    reached = np.concatenate([[-1], np.maximum.accumulate((at + trace.finish[victims] / span)[order])])
-    begun = np.searchsorted(begins[order], resources + trace.finish[flows] / span, "right")
-    kept = reached[begun] >= resources + trace.requested[flows] / span
-    return resources[kept], flows[kept]
-
-
-def _split_by_overlap(trace: TraceView, victims: Array, at: Array, resources: Array, flows: Array) -> Charges:
-    """Split each victim's loss among steps. `flows` are all that use `resources`, the victims among them.
-
-    Each (resource, step) gets a unit interval of one axis, on which a single piecewise-linear function counts the
-    bytes moved so far, every flow taken at its mean rate. Bytes in any window are then a difference of two values.
-    """
-    span = 1.001 * trace.makespan_ns * PS_PER_NS
-
-    def draining(rows: Array, resource: Array) -> tuple[Array, Array, Array]:
-        begin, end = trace.requested[rows], trace.finish[rows]
-        begin = begin + trace.latency(rows) if trace.sharing.shares_bandwidth else begin
-        share = transmission_ps(trace.wire_bytes[rows], trace.links.bandwidth[resource]) / (end - begin).clip(1)
-        return begin / span, end / span, np.ceil(share * _RATE_LEVELS).astype(np.int64)
-
-    group_resource, group_step, group = distinct_pairs(resources, trace.step[flows])
-    begin, end, rate = draining(flows, resources)
-    knots = np.concatenate([group + begin, group + end])
-    order = np.argsort(knots)
-    knots, level = knots[order], np.cumsum(np.concatenate([rate, -rate])[order])
-    moved = np.concatenate([[0], np.cumsum(level[:-1] * np.diff(knots))])
-    first = np.searchsorted(group_resource, at)
-    counts = np.searchsorted(group_resource, at, "right") - first
+def _split_by_overlap(trace: TraceView, victims: Crossings, sharers: Crossings) -> Charges:
+    """Split each victim's loss among steps, by what their `sharers` moved over its bottleneck while it waited."""
+    both = Crossings(*map(np.concatenate, zip(sharers, victims, strict=True)))  # so that a victim's own step is there
+    group_resource, group_step, group = distinct_pairs(both.resource, trace.step[both.flow])
+    group, weight = group[: len(sharers.flow)], trace.option("weight", 1.0)
+    begin, end, rate = sending(trace, sharers)
+    moved = Occupancy(trace, group, begin, end, rate)
+    # At a flow's bottleneck no other of its priority gets more for its weight, however fast it was at other times.
+    is_capped = trace.sharing.shares_bandwidth and not trace.option("priority", 0).any()
+    present = Occupancy(trace, group, begin, end, weight[sharers.flow]) if is_capped else None
+    # Back-pressure reaches flows that never cross the link.
+    crosses = np.isin(*(pairs.flow * len(trace.links) + pairs.resource for pairs in (victims, sharers)))
+    first = np.searchsorted(group_resource, victims.resource)
+    counts = np.searchsorted(group_resource, victims.resource, "right") - first
     pieces = []
-    for block in blocks(len(victims), max(1, (1 << 20) // int(counts.max()))):
-        rows, count = victims[block], counts[block]
+    for block in blocks(len(first), max(1, (1 << 20) // int(counts.max()))):
+        rows, at, count = victims.flow[block], victims.resource[block], counts[block]
         owner, group = np.repeat(np.arange(len(rows)), count), ranges(first[block], count)
-        begin, end, rate = (column[owner] for column in draining(rows, at[block]))
-        begin, end, own = group + begin, group + end, group_step[group] == trace.step[rows][owner]
-        itself = np.where(own, rate * (end - begin), 0)
-        others = np.interp(end, knots, moved) - np.interp(begin, knots, moved) - itself
-        others[others < 1e-4 * itself + 1e-15 * moved[-1]] = 0  # rounding, left by the subtractions
+        begin, end = (times[owner] for times in waiting(trace, rows))
+        rate, own = sending(trace, Crossings(rows, at))[2][owner], group_step[group] == trace.step[rows][owner]
+        others = moved.during(group, begin, end)
+        if present:
+            others = np.minimum(others, present.during(group, begin, end) * rate / weight[rows][owner])
+        itself = np.where(own & crosses[block][owner], rate * (end - begin), 0)
+        others -= itself
+        others[others < 1e-4 * itself + moved.rounding] = 0
         others[own & (np.bincount(owner, others)[owner] == 0)] = 1  # with no other flow found, blame its own step
         time = trace.contention[rows][owner] * others / np.bincount(owner, others)[owner]
         kept = time > 0
-        pieces.append(Charges(rows[owner[kept]], group_step[group[kept]], at[block][owner[kept]], time[kept]))
+        pieces.append(Charges(rows[owner[kept]], group_step[group[kept]], at[owner[kept]], time[kept]))
     return _concatenated(pieces)

@@ -11,9 +11,11 @@ import numpy as np
 
 from netgraph.aliases import RoutingSpec
 from netgraph.analysis.explain import render
-from netgraph.analysis.explain.attribution import Charges, path_charges, run_charges
+from netgraph.analysis.explain.attribution import Charges, run_charges
 from netgraph.analysis.explain.bounds import lower_bounds
-from netgraph.analysis.explain.critical_path import CriticalPath, critical_path, link_costs
+from netgraph.analysis.explain.causes import find_causes
+from netgraph.analysis.explain.critical_path import CriticalPath, critical_path
+from netgraph.analysis.explain.evidence import Evidence
 from netgraph.analysis.explain.what_if import candidates, rank_changes
 from netgraph.analysis.sources import open_trace
 from netgraph.analysis.trace_view import TraceView, largest
@@ -48,6 +50,7 @@ class Explanation:
     delays: Entries
     what_if: Entries
     notes: list[str]
+    causes: Entries = dataclasses.field(default_factory=list)
 
     def summary(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -103,20 +106,17 @@ def explain(
     (1000000.0, 2000000.0)
     """
     trace = TraceView(open_trace(result))
-    explanation, cost, latency = explain_path(trace, critical_path(trace))
+    explanation, evidence = explain_path(trace, critical_path(trace))
     if what_if is not None:
-        explanation.what_if = rank_changes(trace, candidates(trace, cost, latency), what_if, routing, progress)
-        explanation.findings += render.best_change(explanation.what_if)
+        explanation.what_if = rank_changes(trace, candidates(evidence), what_if, routing, progress)
+        explanation.findings = [*explanation.findings[:2], render.best_change(explanation.what_if)]
     return explanation
 
 
-def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Array, Array]:
-    """The explanation, and each link's picoseconds on the path: through its bandwidth, and through its latency."""
-    charges, (all_ops, estimated) = path_charges(trace, path.rows), run_charges(trace)
-    transmission, latency, capped = link_costs(trace, path)
-    contention = np.bincount(charges.link + 1, charges.time, len(trace.links) + 1)[1:]
-    by_link = {"transmission": transmission, "latency": latency, "contention": contention}
-    bounds = lower_bounds(trace, path.rows)
+def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Evidence]:
+    """The explanation, and what it was drawn from."""
+    evidence, (all_ops, is_sampled) = Evidence(trace, path), run_charges(trace)
+    bounds, causes = lower_bounds(trace, path.rows), find_causes(evidence)
     explanation = Explanation(
         makespan_ns=trace.makespan_ns,
         lower_bound_ns=bounds[0]["time_ns"],
@@ -125,31 +125,47 @@ def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Arr
         critical_path_ops=len(path.rows),
         findings=[],
         bounds=bounds,
-        links=_links(trace, by_link),
-        link_classes=_classes(trace, by_link),
+        links=_links(evidence),
+        link_classes=_classes(trace, evidence.by_link),
         nodes=_nodes(trace, path),
         steps=_steps(trace, path),
-        delays=_delays(trace, charges, all_ops),
+        delays=_delays(trace, evidence.charges, all_ops),
         what_if=[],
-        notes=render.notes(trace.summary, trace.sharing.contends, capped / PS_PER_NS, estimated),
+        notes=_notes(evidence, is_sampled),
+        causes=[
+            {"cause": cause.kind, "subject": cause.subject, "time_ns": cause.time / PS_PER_NS, "text": cause.text}
+            for cause in causes.in_order
+        ],
     )
-    delayed = trace.requested[path.rows] - trace.ready[path.rows]
-    if delayed.sum() > 0.01 * trace.end and not trace.records_folding:
-        explanation.notes.append(
-            "An earlier netgraph wrote this trace, so the latency of any folded ring is a `delay` and counts as idle. "
-            "Run it again to tell the two apart."
+    explanation.findings = render.findings(vars(explanation), causes)
+    return explanation, evidence
+
+
+def _notes(evidence: Evidence, is_sampled: bool) -> list[str]:
+    """What the reader must know to trust the figures."""
+    trace, path, summary = evidence.trace, evidence.path, evidence.trace.summary
+    notes, matters = list(summary["notes"]), 0.01 * trace.end
+    if not trace.sharing.contends and summary["resource_bound_ns"] > 1.001 * trace.makespan_ns:
+        needs = f"{summary['busiest_resource']} alone would need {format_ns(summary['resource_bound_ns'])}"
+        notes.append(f"Under `{summary['sharing']}` flows never meet. Under any other model {needs}.")
+    if is_sampled:
+        notes.append("Who delayed whom is estimated from a sample for the ops off the critical path.")
+    if (trace.requested[path.rows] - trace.ready[path.rows]).sum() > matters and not trace.records("extra_latency_ns"):
+        notes.append(
+            "An earlier netgraph wrote this trace, so the latency of any folded ring is a `delay`, which is charged to "
+            "no link. Run it again to tell the two apart."
         )
-    explanation.findings = render.findings(vars(explanation), _bus_ns(trace, path))
-    return explanation, transmission + contention, latency
-
-
-def _bus_ns(trace: TraceView, path: CriticalPath) -> float:
-    """The part of the path's idle time that was spent crossing host buses, which are waits in the trace."""
-    if "bus_transfers" not in trace.result.table_names:
-        return 0.0
-    crossings = np.concatenate(list(trace.pieces("op_id", "bus_transfers")))
-    waits = path.rows[(path.rows >= trace.flows) & np.isin(trace.op[path.rows], crossings)]
-    return int((trace.finish[waits] - trace.ready[waits]).sum()) / PS_PER_NS
+    if path.shared_time.sum() > matters and not trace.records("collective_id"):
+        notes.append(
+            "An earlier netgraph wrote this trace, so all the collectives of a step count as one, and the time that "
+            "they spent behind each other at a port as transmission. Run it again to tell them apart."
+        )
+    if path.parts["contention"].sum() > matters and len(trace.split) and not trace.records("ideal_ns"):
+        notes.append(
+            "An earlier netgraph wrote this trace, so the time that the parts of a split transfer spent behind each "
+            "other counts as contention. Run it again to tell it from the rest."
+        )
+    return notes
 
 
 def _ranked(groups: Array, parts: dict[str, Array], count: int) -> list[tuple[int, dict[str, float]]]:
@@ -162,10 +178,10 @@ def _ranked(groups: Array, parts: dict[str, Array], count: int) -> list[tuple[in
     ]
 
 
-def _links(trace: TraceView, by_link: dict[str, Array]) -> Entries:
-    links, entries = trace.links, []
-    for link, times in _ranked(links.resource, by_link, len(links)):
-        name, peers = next((name, members) for name, members in links.class_links.items() if link in members)
+def _links(evidence: Evidence) -> Entries:
+    links, entries = evidence.trace.links, []
+    for link, times in _ranked(links.resource, evidence.by_link, len(links)):
+        name = next(name for name, members in links.class_links.items() if link in members)
         as_busy = len(np.unique(links.resource[links.bound_ns >= 0.99 * links.bound_ns[link]]))
         entries.append(
             {
@@ -176,7 +192,10 @@ def _links(trace: TraceView, by_link: dict[str, Array]) -> Entries:
             }
             | {"memory": None if links.memory[link] == NONE else links.names[links.memory[link]]}
             | times
-            | {"bandwidth": float(links.bandwidth[link]), "usual_bandwidth": float(np.median(links.bandwidth[peers]))}
+            | {
+                "bandwidth": float(links.bandwidth[link]),
+                "usual_bandwidth": float(evidence.peers.usual_bandwidth[link]),
+            }
             | {"busy_ns": float(links.bound_ns[link]), "others_as_busy": int(as_busy) - 1}
         )
     return entries

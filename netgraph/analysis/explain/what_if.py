@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netgraph.aliases import RoutingSpec
+from netgraph.analysis.explain.evidence import Evidence
 from netgraph.analysis.trace_view import TraceView, largest
 from netgraph.arrays import Array
 from netgraph.engine.simulate import simulate
@@ -25,6 +26,7 @@ WhatIf = Workload | ScenarioLike
 Progress = Callable[[int, int], None]
 
 _OF_EACH = 3
+_FASTER_NICS = ("class", "scale_out", "bandwidth")
 _LATENCY_MATTERS = 0.1  # of the makespan
 
 
@@ -35,9 +37,10 @@ class Change(NamedTuple):
     attribute: str = "bandwidth"
 
 
-def candidates(trace: TraceView, cost: Array, latency: Array) -> list[Change]:
+def candidates(evidence: Evidence) -> list[Change]:
     """The links, classes and memories that cost the critical path most, and then the busiest."""
-    links = trace.links
+    trace, links = evidence.trace, evidence.trace.links
+    cost, latency = evidence.bandwidth_time, evidence.by_link["latency"]
     is_resource, on_fabric = links.resource == np.arange(len(links)), links.memory == NONE
     worth = cost + np.where(is_resource, 1e-9 * links.bound_ns, 0)  # busy time breaks ties
     by_resource = np.bincount(links.resource[on_fabric], worth[on_fabric], len(links))
@@ -86,6 +89,8 @@ def rank_changes(
         for link in faster.tolist():
             edge = graph.edges[fabric.labels[links.src[link]], fabric.labels[links.dst[link]]]
             edge[change.attribute] = float(values[link])
+        if (change.kind, change.name, change.attribute) == _FASTER_NICS and "nic_bandwidth" in graph.graph:
+            graph.graph["nic_bandwidth"] *= 2  # or `nccl` would take the GPU's PCIe link to be too slow for such a NIC
         with context(f"with {change.kind} {change.name} twice as fast"):
             makespan = run(work.on(graph)).makespan_ns
         ranked.append(
