@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from netgraph.analysis.calibrate.calibration import calibrate
     from netgraph.analysis.compare.comparison import compare
     from netgraph.analysis.curve.curves import curve
+    from netgraph.analysis.diff.difference import diff
     from netgraph.analysis.drawing.figures import plot
     from netgraph.analysis.explain.explanation import explain
     from netgraph.analysis.inspect.inspection import inspect
@@ -36,6 +37,7 @@ __all__ = [
     "compare",
     "curve",
     "devices",
+    "diff",
     "explain",
     "inspect",
     "load",
@@ -59,6 +61,7 @@ _LAZY = {
     "calibrate": "analysis.calibrate.calibration",
     "compare": "analysis.compare.comparison",
     "curve": "analysis.curve.curves",
+    "diff": "analysis.diff.difference",
     "explain": "analysis.explain.explanation",
     "inspect": "analysis.inspect.inspection",
     "pin": "analysis.pinning",

@@ -25,6 +25,7 @@ COMMANDS = {
     "curve": "curve:curve",
     "sweep": "sweep:sweep",
     "explain": "explain:explain",
+    "diff": "diff:diff",
     "report": "report:report",
     "plot": "report:plot",
     "export": "export:export",

@@ -12,7 +12,7 @@ from netgraph.errors import InputError, check_choice
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a trace, a comparison, a curve or a sweep.")]
 
 _FIGURE = (
-    "Of a trace: fabric, timeline, utilization, flow_times or critical_path. "
+    "Of a trace: fabric, timeline, utilization, heat_map, flow_times, slowdown or critical_path. "
     "Of a comparison or sweep: makespan or latency. Of a curve: latency or throughput."
 )
 _OUT = "A .png, .svg or .pdf file for one figure, or a folder for all; by default figures/NAME."

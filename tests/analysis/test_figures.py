@@ -14,9 +14,8 @@ from netgraph.analysis.drawing import activity
 from netgraph.analysis.drawing.fabric import marked_fabric
 from netgraph.analysis.drawing.positions import place
 from netgraph.analysis.trace_view import TraceView
-from tests.support import SHARINGS, random_workload
 
-FIGURES = ("fabric", "timeline", "utilization", "flow_times", "critical_path")
+FIGURES = ("fabric", "timeline", "utilization", "heat_map", "flow_times", "slowdown", "critical_path")
 
 
 def one_flow(graph, **options):
@@ -103,18 +102,6 @@ def test_the_timeline_shows_when_a_step_ran_and_what_it_lost(sharing):
     assert np.array(activity.bars(trace, row, trace.requested[:2], trace.finish[:2])).tolist() == [[0], [0.25], [0.75]]
     shares = activity.contention_shares(trace, row, 1)[0].reshape(4, -1).mean(axis=1)
     assert shares == pytest.approx([0, 0.5, 0.5 if sharing == "fair" else 0, 0])
-    curves = activity.utilization_over_time(trace)[1]
-    assert curves["busiest: 0 -> 1"].reshape(4, -1).mean(axis=1) == pytest.approx([0, 1, 1, 0])
-    assert curves["mean of grid links"].reshape(4, -1).mean(axis=1) == pytest.approx([0, 0.5, 0.5, 0])
-
-
-@pytest.mark.parametrize("sharing", SHARINGS)
-def test_utilization_over_time_averages_to_that_of_the_run(sharing):
-    for seed in range(15):
-        result = ng.simulate(random_workload(seed), sharing=sharing, engine="simpy")
-        for busiest in list(activity.utilization_over_time(TraceView(result))[1].values())[:1]:
-            assert busiest.mean() == pytest.approx(result.summary()["resource_bound_ns"] / result.makespan_ns, 1e-3)
-            assert sharing == "ideal" or busiest.max() <= 1
 
 
 def test_flow_times_count_every_flow():
@@ -133,7 +120,7 @@ def test_runs_with_nothing_to_show_still_get_every_figure(ops):
         "compute": lambda: work.compute(0, 1),
         "to itself": lambda: work.send(0, 0, 1),
     }[ops]()
-    result = ng.simulate(work)
+    result = ng.simulate(work, interval="auto" if ops in ("none", "to itself") else None)
     assert sum(ng.explain(result, work).critical_path_ns.values()) == result.makespan_ns
     assert all(ng.plot(result, name).axes for name in FIGURES)
 

@@ -13,6 +13,7 @@ import pytest
 import netgraph as ng
 from netgraph.analysis.report import page as report_page
 from netgraph.analysis.report import perfetto
+from tests.analysis.traces import with_events
 from tests.support import random_workload
 
 MARKUP = '</svg><script>document.title="ran"</script>'
@@ -50,13 +51,14 @@ def report(tmp_path_factory):
 def test_the_page_stands_alone_and_names_stay_text(report):
     markup = report.read_text("utf-8")
     page = Page(markup)
-    assert report.name == "report.html" and page.tags.count("svg") == 5
+    assert report.name == "report.html" and page.tags.count("svg") == 7
     assert not {"script", "img"} & set(page.tags) and "http" not in markup.replace("http-equiv", "")
     assert all(address.startswith(("#", "data:")) for address in page.addresses)
     assert len(page.ids) == len(set(page.ids))
     assert set(re.findall(r"url\(#(\w+)\)", markup)) <= set(page.ids)
     assert STEP in page.texts["td"] and STEP in page.texts["text"]
     assert "1 -> 节点\\x1b\n0.0% of 1 GB/s, 0 B in 0 flows" in page.texts["title"]
+    assert "This figure and the next are estimates" in markup
     assert "<script>" not in ng.explain(report.parent)._repr_html_()
 
 
@@ -91,7 +93,7 @@ def test_in_a_browser_pointing_at_a_link_names_it(report, tmp_path):
     text = "".join(Page(shown.stdout).texts["body"])
     seen = json.loads(re.sub(r"%u(....)|%(..)", lambda code: chr(int(code[1] or code[2], 16)), text))
     assert seen["title"] == "netgraph run trace" and not seen["overflow"]
-    assert len(seen["sizes"]) == 5 and min(seen["sizes"]) > 100
+    assert len(seen["sizes"]) == 7 and min(seen["sizes"]) > 100
     assert len({title for _, title in seen["arrows"]}) == 8
     (busy,) = [title for fill, title in seen["arrows"] if fill != "rgb(220, 220, 220)"]
     assert busy.endswith("-> 1\n50.0% of 1 GB/s, 1 MB in 1 flow") and busy.startswith("</svg><script>")
@@ -165,3 +167,58 @@ def test_perfetto_merges_a_large_run_at_its_shortest_gaps(tmp_path, monkeypatch)
     merged = [(e["ts"], e["dur"], e["args"]["ops"]) for e in events if e.get("cat") == "flow"]
     assert merged == [(0, 19, 10), (1000, 19, 10), (2000, 19, 10)]
     assert events[0]["args"]["name"] == "run (30 ops merged into 3 slices)"
+
+
+def arrows_of(events):
+    """The slices at the two ends of each arrow."""
+
+    def enclosing(point):
+        on_thread = [e for e in events if e["ph"] == "X" and (e["pid"], e["tid"]) == (point["pid"], point["tid"])]
+        (found,) = [e for e in on_thread if e["ts"] <= point["ts"] < e["ts"] + e["dur"] - 1e-6]
+        return found
+
+    tails, heads = ({e["id"]: e for e in events if e["ph"] == phase} for phase in "sf")
+    assert tails.keys() == heads.keys() and all(
+        tails[i]["ts"] < heads[i]["ts"] and heads[i]["bp"] == "e" for i in tails
+    )
+    return [(enclosing(tails[i]), enclosing(heads[i])) for i in tails]
+
+
+@pytest.mark.parametrize("most_slices", [99, 3])
+def test_perfettos_arrows_follow_the_critical_path(tmp_path, monkeypatch, most_slices):
+    monkeypatch.setattr(perfetto, "MAX_PERFETTO_SLICES", most_slices)
+    work, last = ng.Workload(ng.topologies.mesh([3], "1 GB/s")), None
+    with work.step("aside"):
+        work.send(2, 1, ["1 kB"] * 5)
+    with work.step("there"):
+        last = work.join(work.send(0, 1, ["1 MB", "2 MB"]))
+    with work.step("use"):
+        last = work.compute(1, "1 ms", after=last)
+    with work.step("back"):
+        work.send(1, 0, "1 MB", after=last)
+    events = slices_of(ng.simulate(work), tmp_path / "t.json")
+    ends = [(tail["name"], tail["ts"] + tail["dur"], head["name"], head["ts"]) for tail, head in arrows_of(events)]
+    assert ends == [("there", 3000, "use", 3000), ("use", 4000, "back", 4000)]
+    monkeypatch.setattr(perfetto, "MAX_PERFETTO_ARROWS", 1)
+    ((tail, head),) = arrows_of(slices_of(ng.simulate(work), tmp_path / "t.json"))
+    assert (tail["name"], head["name"]) == ("there", "back")
+
+
+def test_perfetto_counts_utilization_and_marks_capacity_events(tmp_path):
+    """A flow at 250 MB/s for 4 ms has a quarter of its link, and half while the link is at 50%."""
+    work = ng.Workload(ng.topologies.mesh([2], "1 GB/s"))
+    work.send(0, 1, "1 MB", max_rate="250 MB/s")
+    changes = [(src, 1 - src, ms, factor) for src in (0, 1) for ms, factor in ((1, 0.5), (3, 1))]
+    result = with_events(ng.simulate(work, interval="1 ms"), changes)
+    events = json.loads(perfetto.write_perfetto(result, tmp_path / "t.json").read_text())["traceEvents"]
+    counters = defaultdict(list)
+    for event in events:
+        for series, value in event["args"].items() if event["ph"] == "C" else ():
+            counters[f"{event['name']} {series}"].append((event["ts"], value))
+    assert counters["0 -> 1 utilization %"] == [(0, 25), (1000, 50), (3000, 25), (4000, 0)]
+    assert counters["mean of grid links utilization %"] == [(0, 12.5), (1000, 25), (3000, 12.5), (4000, 0)]
+    assert counters["1 -> 0 capacity %"] == [(0, 100), (1000, 50), (3000, 100)]
+    assert counters["all links slowed or down"] == [(0, 0), (1000, 2), (3000, 0)]
+    marks = [(event["ts"], event["name"]) for event in events if event["ph"] == "i"]
+    assert marks == [(1000, "0 <-> 1 at 50%"), (3000, "0 <-> 1 restored")]
+    assert "utilization % (estimated)" in perfetto.write_perfetto(ng.simulate(work), tmp_path / "t.json").read_text()

@@ -1,20 +1,20 @@
 """What was going on when: a run of any size, summed into a fixed number of time slots."""
 
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.trace_view import TraceView, largest, reduce_routes
+from netgraph.analysis.capacity_events import CapacityEvents, links_label, schedules
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, blocks
-from netgraph.units import PS_PER_S
 
 MAX_TIMELINE_ROWS = 40
 
 _SLOTS = 1500  # across a timeline
 _MOST_BARS = 3000  # beyond this, bars that touch are drawn as one
-_BINS = 240
-_MOST_CLASSES = 5
+_MOST_CAPACITY_ROWS = 5
 _STAGE = re.compile(r"stage[ _]?(\d+)")
 
 
@@ -99,49 +99,48 @@ def contention_shares(trace: TraceView, row: Array, rows: int) -> Array:
     return (losing / np.where(under_way > 1e-9 * under_way.max(initial=0), under_way, np.inf)).clip(0, 1)
 
 
-def utilization_over_time(trace: TraceView) -> tuple[Array, dict[str, Array]]:
-    """The edges of the bins in picoseconds, and the use of the busiest resource and of each link class in them.
+def capacity_rows(trace: TraceView, events: CapacityEvents) -> tuple[list[str], Array]:
+    """A timeline's rows for capacity events, and each event's row.
 
-    The trace has no rates, so a flow's bytes are spread evenly over the time it was under way.
+    Links that change together share a row, the earliest first. If that is still too many rows, the last holds the rest.
     """
-    links, makespan = trace.links, trace.end
-    edges = np.linspace(0, makespan, _BINS + 1)
-    if not links.bound_ns.any():
-        return edges, {}
-    busiest, classes = int(links.bound_ns.argmax()), list(links.class_links.items())
-    groups = {f"busiest: {links.resource_label(busiest)}": np.array([busiest])}
-    for index in largest(np.array([links.bound_ns[members].mean() for _, members in classes]), _MOST_CLASSES):
-        groups[f"mean of {classes[index][0]} links"] = np.array(classes[index][1])
-    weights = []  # for each group and route, the share of the group's capacity that a byte per second takes
-    for members in groups.values():
-        resources = np.unique(links.resource[members])
-        share = np.isin(links.resource, resources) / links.capacity / len(resources)
-        weights.append(reduce_routes(trace.acquired, np.add, share, 0))
-    partial, slope = np.zeros((2, len(groups), _BINS + 2))
-    for block in blocks(trace.flows, 1 << 19):
-        route, width = trace.route[block], makespan / _BINS
-        begin, end = trace.start[block], trace.finish[block]
-        if trace.sharing.shares_bandwidth:  # latency is waited out first
-            begin = begin + trace.latency(block)
-        elif trace.sharing.stores_and_forwards:  # a folded flow's extra latency follows its last link
-            end = end - trace.extra_latency[block]
-        begin = np.minimum(begin / width, _BINS - 1e-6)
-        end = np.maximum(end / width, begin + 1e-6)
-        rate = trace.wire_bytes[block] * PS_PER_S / width / (end - begin)
-        for sign, times in ((1, begin), (-1, end)):
-            bins = times.astype(np.int64)
-            for group, weight in enumerate(weights):
-                step = sign * rate * weight[route]
-                partial[group] += np.bincount(bins, step * (bins + 1 - times), _BINS + 2)
-                slope[group] += np.bincount(bins + 1, step, _BINS + 2)
-    use = (partial + np.cumsum(slope, axis=1))[:, :_BINS].clip(0)
-    return edges, dict(zip(groups, map(_capped, use) if trace.sharing.contends else use, strict=True))
+    together = defaultdict(list)
+    for link, schedule in schedules(events).items():
+        together[schedule].append(link)
+    groups = [together[schedule] for schedule in sorted(together)]
+    names = [links_label(trace.links, members) for members in groups[:_MOST_CAPACITY_ROWS]]
+    if len(groups) > _MOST_CAPACITY_ROWS:
+        names[-1] = f"{sum(map(len, groups[_MOST_CAPACITY_ROWS - 1 :])):,} more links"
+    row_of = np.full(len(trace.links), len(names) - 1)
+    for row, members in enumerate(groups[: len(names)]):
+        row_of[members] = row
+    return names, row_of[events.link]
 
 
-def _capped(use: Array) -> Array:
-    """Even spreading can put more on a link than it carries. Move the excess later and, failing that, earlier."""
-    use, excess = use.copy(), 0.0
-    for slot in (*range(len(use)), *reversed(range(len(use)))):
-        total = use[slot] + excess
-        use[slot], excess = min(total, 1), max(total - 1, 0)
-    return use
+def capacity_shares(trace: TraceView, events: CapacityEvents, row: Array, rows: int) -> Array:
+    """[state, row, slot]: the links that are down, slowed and faster, as a share of the row's most at once."""
+    state = np.select([events.factor == 0, events.factor < 1, events.factor > 1], [0, 1, 2], 3)
+    edges = np.linspace(0, trace.end, _SLOTS + 1)
+    times = spread(state * rows + row, events.time, events.until, events.until - events.time, 4 * rows, edges)
+    times = times.reshape(4, rows, _SLOTS)[:3]
+    shares = times / times.sum(axis=0).max(axis=1, keepdims=True).clip(1)
+    return np.where(shares > 1e-9, shares, 0)
+
+
+def spread(row: Array, begin: Array, end: Array, amount: Array, rows: int, edges: Array) -> Array:
+    """By row and bin, the sum of amounts that are each spread evenly from `begin` to `end`.
+
+    The bins are equally wide, but for the last.
+    """
+    bins = len(edges) - 1
+    first, last = (np.minimum(times / edges[1], bins - 1).astype(np.int64) for times in (begin, end))
+    crosses, base = last > first, row * bins
+    rate = np.where(crosses, amount / np.maximum(end - begin, 1), 0)
+
+    def added(column: Array, values: Array) -> Array:
+        return np.bincount(base + column, values, rows * bins).reshape(rows, bins)
+
+    ends = added(first, np.where(crosses, rate * (edges[first + 1] - begin), amount))
+    ends = ends + added(last, rate * (end - edges[last]))
+    between = np.cumsum(added(np.minimum(first + 1, last), rate) - added(last, rate), axis=1)
+    return ends + between * np.diff(edges)

@@ -21,7 +21,7 @@ from netgraph.arrays import Array
 _MOST_VECTORS = 3000  # shapes in one layer; more are embedded as an image
 _MOST_LABELS = 150
 _UNUSED = "#dcdcdc"
-_LOAD = LinearSegmentedColormap.from_list("load", mpl.colormaps["inferno_r"](np.linspace(0.08, 0.86, 64)))
+LOAD_COLOURS = LinearSegmentedColormap.from_list("load", mpl.colormaps["inferno_r"](np.linspace(0.08, 0.86, 64)))
 _NODES = {"compute": ("o", "#ffffff"), "switch": ("s", "#cfd8e3"), "memory": ("D", "#56b4e9")}
 
 
@@ -38,7 +38,7 @@ class Marks(NamedTuple):
 def marked_fabric(trace: TraceView) -> tuple[Figure, list[Marks]]:
     links, topology = trace.links, trace.summary["topology"]
     positions = place(links, topology)
-    scale = ScalarMappable(Normalize(0, links.utilization.max(initial=0) or 1), _LOAD)
+    scale = ScalarMappable(Normalize(0, links.utilization.max(initial=0) or 1), LOAD_COLOURS)
     colours = np.array(scale.to_rgba(links.utilization)).reshape(-1, 4)
     colours[links.bytes == 0] = mpl.colors.to_rgba(_UNUSED)
     if positions.kind == "tiers":

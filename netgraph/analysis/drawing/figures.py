@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from netgraph.analysis.drawing import curves, fabric, runs, studies
+from netgraph.analysis.drawing import curves, fabric, links, runs, slowdown, studies
 from netgraph.analysis.drawing.studies import Where
 from netgraph.analysis.drawing.style import styled
 from netgraph.analysis.sources import Results, Study, open_source
@@ -24,8 +24,10 @@ FORMATS: dict[str, dict[str, None]] = {
 OF_A_RUN: dict[str, Callable[[TraceView], Figure]] = {
     "fabric": lambda trace: fabric.marked_fabric(trace)[0],
     "timeline": runs.timeline,
-    "utilization": runs.utilization,
+    "utilization": links.utilization,
+    "heat_map": links.heat_map,
     "flow_times": runs.flow_times,
+    "slowdown": slowdown.slowdown_by_size,
     "critical_path": runs.path_costs,
 }
 _OPTIONS = {"run": (), "compare": ("y", "where"), "curve": ("y", "where"), "sweep": ("x", "y", "series", "where")}
@@ -58,9 +60,9 @@ def plot(
     source : Result, pyarrow.Table, str or path
         What `simulate`, `compare`, `curve` or `sweep` returned, or the folder that holds it.
     figure : str, optional
-        Of a run: `fabric` (the default), `timeline`, `utilization`, `flow_times` or `critical_path`. Of a comparison
-        or a sweep: `makespan` or `latency`. Of a curve: `latency` or `throughput`. A file name here is
-        taken as `out`.
+        Of a run: `fabric` (the default), `timeline`, `utilization`, `heat_map`, `flow_times`, `slowdown` or
+        `critical_path`. Of a comparison or a sweep: `makespan` or `latency`. Of a curve: `latency` or `throughput`.
+        A file name here is taken as `out`.
     out : str or path, optional
         Save it there too. The name ends in .png, .svg or .pdf.
     x, series : str, optional

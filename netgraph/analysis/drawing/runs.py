@@ -1,4 +1,4 @@
-"""Figures of one run's time: what ran when, how busy the links were, and where the time went."""
+"""Figures of one run's time: what ran when, how long the flows took, and where the time went."""
 
 from typing import Any
 
@@ -9,7 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from netgraph.analysis.drawing.activity import Bars, bars, contention_shares, timeline_rows, utilization_over_time
+from netgraph.analysis.capacity_events import capacity_events
+from netgraph.analysis.drawing.activity import (
+    Bars,
+    bars,
+    capacity_rows,
+    capacity_shares,
+    contention_shares,
+    timeline_rows,
+)
 from netgraph.analysis.drawing.style import COLOURS, PART_COLOURS, empty_figure, label, log_ticks, new_figure, time_unit
 from netgraph.analysis.explain.critical_path import CriticalPath, critical_path
 from netgraph.analysis.explain.explanation import Explanation, explain_path
@@ -20,7 +28,9 @@ from netgraph.units import PS_PER_NS
 
 _MOST_CURVES = 6
 _MOST_COSTS = 8
+_MOST_EVENT_LINES = 12
 _BARS, _BINS_PER_BAR = 48, 20  # of the flow times' histogram; their cumulative curve uses the finer bins
+_LINK_STATES = {"link down": "#3b1a66", "link slowed": "#c9b3e6", "link faster": "#9ecae1"}
 _PHASE_COLOURS = ("#7fcdb0", "#00785a", "#e69f00", "#cc79a7", "#b8a800")
 
 
@@ -29,7 +39,9 @@ def timeline(trace: TraceView, path: CriticalPath | None = None) -> Figure:
     rows, row_of, phase_of = timeline_rows([trace.step_names[step] for step in used])
     if not rows:
         return empty_figure("No op took any time.")
-    figure = new_figure(min(1.1 + 0.3 * (len(rows) + 1), 9))
+    events = capacity_events(trace)
+    changed, event_row = capacity_rows(trace, events)
+    figure = new_figure(min(1.1 + 0.3 * (len(rows) + 1 + len(changed)), 9))
     axes = figure.add_subplot()
     scale, unit = time_unit(trace.makespan_ns)
     span, place = trace.makespan_ns / scale, np.zeros(len(trace.step_names), np.int64)
@@ -64,14 +76,35 @@ def timeline(trace: TraceView, path: CriticalPath | None = None) -> Figure:
         if len(found.row):
             keys[part] = PART_COLOURS[part]
             _bars(axes, found, span, np.array([[-1.56, -0.84]]), PART_COLOURS[part])
-    axes.set_yticks([-1.2, *range(len(rows))], ["critical path", *map(label, rows)])
+    if changed:
+        keys |= _capacity_events(axes, capacity_shares(trace, events, event_row, len(changed)), len(rows), span)
+        if len(times := np.unique(events.time)) <= _MOST_EVENT_LINES:
+            axes.vlines(times / trace.end * span, -1.8, len(rows) + len(changed), "black", "dotted", linewidth=0.7)
+    names = ["critical path", *map(label, rows), *(label(name, 44) for name in changed)]
+    axes.set_yticks([-1.2, *range(len(names) - 1)], names)
     axes.get_yticklabels()[0].set_fontweight("bold")
-    axes.set(xlim=(0, span), ylim=(len(rows) - 0.4, -1.8), xlabel=f"time ({unit})")
+    axes.set(xlim=(0, span), ylim=(len(rows) + len(changed) - 0.4, -1.8), xlabel=f"time ({unit})")
     axes.tick_params(axis="y", length=0, labelsize=8.5 if len(rows) < 45 else 6.5)
     axes.grid(axis="x")
-    order = [*map(label, named), *PART_COLOURS]
+    order = [*map(label, named), *PART_COLOURS, *_LINK_STATES]
     _legend(figure, {name: keys[name] for name in order if name in keys})
     return figure
+
+
+def _capacity_events(axes: Axes, shares: Array, first_row: int, span: float) -> dict[str, str]:
+    """Stack the states of links in rows below the steps, so that even the least shows. Returns the legend's entries."""
+    heights = 0.7 * np.ceil(shares * 12 - 1e-6) / 12
+    heights *= 0.7 / heights.sum(axis=0).clip(0.7)
+    edges, keys = np.linspace(0, span, shares.shape[2] + 1), {}
+    for state, (name, colour) in enumerate(_LINK_STATES.items()):
+        for row in np.flatnonzero(heights[state].any(axis=1)):
+            keys[name] = colour
+            base = first_row + row + 0.35 - heights[:state, row].sum(axis=0)
+            axes.stairs(
+                base - heights[state, row], edges, baseline=base, fill=True, color=colour, lw=0, rasterized=True
+            )
+    axes.axhline(first_row - 0.5, color="black", linewidth=0.5)
+    return keys
 
 
 def _legend(figure: Figure, colours: dict[str, str]) -> None:
@@ -113,26 +146,6 @@ def _path_bars(path: CriticalPath, cells: int = 350) -> dict[str, Bars]:
         begin, end = np.flatnonzero(np.diff(shown == index, prepend=False, append=False)).reshape(-1, 2).T
         found[part] = Bars(np.zeros(len(begin), np.int64), begin / cells, end / cells)
     return found
-
-
-def utilization(trace: TraceView) -> Figure:
-    edges, curves = utilization_over_time(trace)
-    if not curves:
-        return empty_figure("No bytes crossed a link.")
-    figure = new_figure(2.7)
-    axes = figure.add_subplot()
-    scale, unit = time_unit(trace.makespan_ns)
-    edges = edges / PS_PER_NS / scale
-    busiest, *classes = curves.values()
-    drawn = [axes.stairs(busiest, edges, fill=True, color="#d9d9d9")]
-    for values, colour in zip(classes, COLOURS, strict=False):
-        drawn.append(axes.stairs(values, edges, baseline=None, color=colour, linewidth=1.4))
-    axes.set(xlim=(0, edges[-1]), ylim=(0, 1.04 * max(1, *(values.max() for values in curves.values()))))
-    axes.set(xlabel=f"time ({unit})", ylabel="utilization (estimated)" if trace.slowed_under_way else "utilization")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(axis="y")
-    figure.legend(drawn, [label(name, 44) for name in curves], loc="outside upper center", ncols=min(len(curves), 3))
-    return figure
 
 
 def flow_times(trace: TraceView) -> Figure:

@@ -1,4 +1,4 @@
-"""One self-contained page about a run, a comparison or a sweep. It holds no script and loads nothing."""
+"""One self-contained page about a run, a diff, a comparison or a sweep. It holds no script and loads nothing."""
 
 import html
 import io
@@ -18,9 +18,13 @@ from matplotlib.figure import Figure
 from netgraph.analysis.compare.alternatives import attributed
 from netgraph.analysis.curve.table import curve_names, point_rows
 from netgraph.analysis.curve.table import summary_rows as curve_summary
-from netgraph.analysis.drawing import runs, studies
+from netgraph.analysis.diff import render as diff_text
+from netgraph.analysis.diff.difference import Difference
+from netgraph.analysis.drawing import differences, runs, studies
 from netgraph.analysis.drawing.fabric import Marks, marked_fabric
 from netgraph.analysis.drawing.figures import FORMATS, study_figure
+from netgraph.analysis.drawing.links import heat_map, utilization
+from netgraph.analysis.drawing.slowdown import slowdown_by_size
 from netgraph.analysis.drawing.style import styled
 from netgraph.analysis.explain import render
 from netgraph.analysis.explain.critical_path import critical_path
@@ -41,10 +45,18 @@ MAX_HOVER_LINKS = 10_000
 MAX_HOVER_NODES = 5_000
 MAX_REPORT_POINTS = 2_000
 _MOST_SWEEP_FIGURES = 4
+_MOST_CHANGES = 200  # in each table of a diff
 _MOST_SCENARIO_CHARACTERS = 20_000
 
 _ABOUT_PATH = "The chain of ops that ends last. Its five parts sum to the makespan."
 _ABOUT_TIMELINE = "A row is coloured while any of its ops is under way. Contention fills the share that its flows lose."
+_ABOUT_RATES = "The payload that links carried in each interval, as a share of their capacity at that time."
+_ABOUT_ESTIMATE = (
+    "This figure and the next are estimates: the trace has no rates, so each flow's bytes are spread evenly over the "
+    "time it was under way. Run with `interval: auto` for the real rates."
+)
+_ABOUT_HEAT_MAP = "The busiest links of each class, and links whose capacity changed."
+_ABOUT_SLOWDOWN = "A transfer's time from ready to finish, over the time it would take alone on the same route."
 
 
 class PageSection(NamedTuple):
@@ -54,13 +66,13 @@ class PageSection(NamedTuple):
     tables: Sequence[Rows] = ()
 
 
-def report(source: Results, out: PathLike | None = None) -> Path:
+def report(source: Results | Difference, out: PathLike | None = None) -> Path:
     """Write one self-contained web page with the summary, the explanation and the figures.
 
     Parameters
     ----------
-    source : Result, pyarrow.Table, str or path
-        What `simulate`, `compare` or `sweep` returned, or the folder that holds it.
+    source : Result, Difference, pyarrow.Table, str or path
+        What `simulate`, `diff`, `compare` or `sweep` returned, or the folder that holds it.
     out : str or path, optional
         A file whose name ends in .html, or a folder to hold report.html. By default the source's folder or, for a
         source in memory, the current one.
@@ -78,7 +90,7 @@ def report(source: Results, out: PathLike | None = None) -> Path:
     >>> "The run took 2 ms" in page.read_text("utf-8")
     True
     """
-    opened = open_source(source)
+    opened = source if isinstance(source, Difference) else open_source(source)
     origin = resolve(source) if isinstance(source, str | os.PathLike) else None
     origin = origin.parent if origin and origin.is_file() else origin
     path = (origin or Path()) if out is None else resolve(out)
@@ -91,6 +103,8 @@ def report(source: Results, out: PathLike | None = None) -> Path:
     with styled():
         if isinstance(opened, Result):
             page = _run_page(opened)
+        elif isinstance(opened, Difference):
+            page = _diff_page(opened)
         else:
             page = _curve_page(opened) if opened.kind == "curve" else _study_page(opened)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -110,21 +124,35 @@ def _run_page(result: Result) -> dict[str, Any]:
     hover = "Each direction of a link is drawn apart. Hover over a link or node for its name and figures."
     if len(trace.links) > MAX_HOVER_LINKS:
         hover += f" On a fabric this large only the {MAX_HOVER_LINKS:,} busiest links are named."
-    spread = "Each flow's bytes are spread evenly over the time it was under way"
-    spread += ", which is an estimate under this sharing model." if trace.slowed_under_way else "."
+    rates = _ABOUT_RATES if "link_bytes" in result.table_names else _ABOUT_ESTIMATE
     costs, timeline = runs.path_costs(trace, explanation), runs.timeline(trace, path)
     sections = [
         PageSection("Fabric", hover, _svg(figure, "fabric", trace.links, marks), summary_tables(trace.summary)),
         PageSection("Critical path", _ABOUT_PATH, _svg(costs, "path"), render.tables(vars(explanation))),
         PageSection("Timeline", _ABOUT_TIMELINE, _svg(timeline, "timeline")),
-        PageSection("Utilization", spread, _svg(runs.utilization(trace), "utilization")),
+        PageSection("Utilization", rates, _svg(utilization(trace), "utilization")),
+        PageSection("Heat map", _ABOUT_HEAT_MAP, _svg(heat_map(trace), "heat_map")),
         PageSection("Flow times", "", _svg(runs.flow_times(trace), "flows")),
+        PageSection("Slowdown", _ABOUT_SLOWDOWN, _svg(slowdown_by_size(trace), "slowdown")),
     ]
     scenario = "" if result.scenario is None else json.dumps(result.scenario, indent=2, ensure_ascii=False)
     if len(scenario) > _MOST_SCENARIO_CHARACTERS:
         scenario = scenario[:_MOST_SCENARIO_CHARACTERS] + "\n... the rest is in the trace's metadata"
     page = {"kind": "run", "facts": summary_rows(trace.summary), "sections": sections, "scenario": scenario}
     return page | {"findings": explanation.findings, "notes": explanation.notes[:50]}
+
+
+def _diff_page(difference: Difference) -> dict[str, Any]:
+    sections = []
+    if difference.settings:
+        sections.append(PageSection("Settings", tables=[diff_text.settings_table(difference.settings, _MOST_CHANGES)]))
+    for key, (title, about) in diff_text.SECTIONS.items():
+        if entries := difference[key]:
+            svg = _svg(differences.changes(entries), key) if len(entries) > 1 and entries[0]["change_ns"] else ""
+            table = diff_text.changes_table(title, entries, _MOST_CHANGES)
+            sections.append(PageSection(title.capitalize(), about, svg, [table]))
+    page = {"kind": "diff", "facts": diff_text.folders(vars(difference)), "sections": sections}
+    return page | {"findings": difference.findings, "notes": difference.notes}
 
 
 def _curve_page(study: Study) -> dict[str, Any]:
