@@ -182,7 +182,7 @@ def collisions(rng):
         graph, add, sharing = cluster(rng, ["fat_tree"]), cluster_job(rng), "fair"
     else:
         graph = leaf_spine(rng) if rng.random() < 0.6 else topologies.fat_tree(4)
-        add, sharing = exchange(rng), "fair"
+        add, sharing = exchange(rng), pick(rng, ["fair", "reserve", "hop"])
     return Case(run(graph, add, sharing, "spray"), run(graph, add, sharing, "ecmp"), ["Hash collisions"])
 
 

@@ -111,6 +111,27 @@ def test_a_bubble_is_the_textbook_share():
     assert told.causes[0]["time_ns"] / told.makespan_ns == pytest.approx(3 / 7, rel=0.1)
 
 
+@pytest.mark.parametrize("slower", [1, 1.5])
+def test_a_stage_of_one_gpu_is_a_straggler_only_if_that_gpu_is_slow(slower):
+    """The last stage has the output layer, and so computes longer by design."""
+    graph = topologies.gpu_like(1, gpu="H100")
+    graph.nodes[2]["flops"] /= slower
+    work = ng.Workload(graph)
+    workloads.training(work, "llama3-70b" if slower > 1 else "llama3-8b", pp=8, batch=16, zero=1)
+    told = ng.explain(ng.simulate(work))
+    assert [one[:21] for one in accusations(told)] == (["Node 2 is a straggler"] if slower > 1 else [])
+    assert causes(told)["slow_stage"]["subject"] == f"training/stage{2 if slower > 1 else 7}"
+
+
+@pytest.mark.parametrize("sharing", [*CONTENDED, WORMHOLE | {"flit": 10_000}])
+def test_collisions_cost_the_flows_that_share_the_fullest_uplink(sharing):
+    work = ng.Workload(topologies.leaf_spine(2, spines=8, hosts_per_leaf=8, bandwidth="1 GB/s"))
+    work.send(np.arange(8), np.arange(8, 16), "1 MB")
+    result = run(work, sharing, "ecmp")
+    most = max(result.links["flows"].to_pylist())
+    assert most > 1 and causes(ng.explain(result))["collisions"]["time_ns"] == pytest.approx((most - 1) * MS, rel=0.05)
+
+
 @pytest.mark.parametrize("routing", ["ecmp", "spray"])
 @pytest.mark.parametrize(("servers", "link_class"), [(1, "scale_up"), (4, "scale_out")])
 def test_the_rate_that_nccl_sets_is_charged_to_the_class_behind_it(routing, servers, link_class):

@@ -34,6 +34,7 @@ MAX_SHARERS = 5_000_000
 
 _REST_OF_WAIT = 2**63 - 1  # a hold time that covers whatever is left of a wait
 _FULL_BUFFERS = 4  # how many blocked flows in a row back-pressure is followed through
+_HELD_THROUGHOUT = 0.75  # a flow that lost this share of its time did so at the link that limited it longest
 _BUSIER = 1.25  # times the link at which a flow waited, for another to be the source of the back-pressure
 
 
@@ -269,7 +270,9 @@ def _sharing_charges(trace: TraceView, victims: Array, budget: float) -> Charges
     links = trace.links
     at = links.resource[_bottlenecks(trace, victims)]
     if trace.sharing.shares_bandwidth and links.flows.sum() <= budget:
-        at = _where_shared(trace, victims, at)
+        took = trace.finish[victims] - trace.requested[victims]
+        if (doubtful := trace.contention[victims] < _HELD_THROUGHOUT * took).any():
+            at[doubtful] = _where_shared(trace, victims[doubtful], at[doubtful])
     steps = trace.step[: trace.flows]
     if steps.min() == steps.max():
         return Charges(victims, steps[victims], at, trace.contention[victims].astype(float))

@@ -52,13 +52,16 @@ class Evidence:
         return self.trace.step_names[np.bincount(self.trace.step[self.path.rows], times).argmax()]
 
     def mostly_in(self, times: Array) -> str:
-        """Such as "most of it in step job/dp (all_reduce of 1 GB on 8 ranks)". `times` are by row of the path."""
+        """Such as ", most of it in step dp (all_reduce of 1 GB on 8 ranks)". `times` are by row of the path."""
         steps = self.trace.step[self.path.rows]
         step = np.bincount(steps, times).argmax()
         own = np.where(steps == step, times, 0)
         share = own.sum() / times.sum() if times.any() else 1
         amount = "all" if share > 0.995 else "most" if share > 0.5 else f"{share:.0%}"
-        return f"{amount} of it in step {self.trace.step_names[step]}{self._main_collective(own)}"
+        collective = self._main_collective(own)
+        if len(self.trace.step_names) == 1 and not collective:
+            return ""
+        return f", {amount} of it in step {self.trace.step_names[step]}{collective}"
 
     def _main_collective(self, times: Array) -> str:
         """The kind and size of collective that has most of the `times`, if the trace lists its collectives."""

@@ -34,6 +34,8 @@ def findings(figures: dict[str, Any], causes: Causes) -> list[str]:
         bound = "which meets its lower bound"
     else:
         bound = f"{format_ns(figures['gap_ns'])} above its lower bound of {format_ns(figures['lower_bound_ns'])}"
+    if figures["bounds"][0]["bound"] == "resource":
+        bound += " on these routes"
     main = [part for part in sorted(parts, key=lambda part: -parts[part]) if parts[part] >= MATTERS * makespan]
     shares = ", ".join(f"{parts[part] / makespan:.0%} {part}" for part in main)
     overview = f"The run took {format_ns(makespan)}, {bound}; its critical path is {shares}"

@@ -15,12 +15,16 @@ _UNEVEN_LINKS = 1.5  # the busiest of a class over their mean
 
 def bubble(evidence: Evidence) -> Cause | None:
     job, facts, stages = _pipeline(evidence)
-    if not stages or (time := facts["idle_ns"] * PS_PER_NS) < MATTERS / 2 * evidence.trace.end:
+    if not stages:
         return None
-    slowest, batches = int(np.argmax(stages)), facts["microbatches"]
+    slowest, batches, is_uneven = int(np.argmax(stages)), facts["microbatches"], slow_stage(evidence) is not None
+    # More microbatches do nothing for the time that the others wait for a slow stage.
+    time = facts["idle_ns"] * PS_PER_NS - is_uneven * (stages[slowest] - float(np.mean(stages)))
+    if time < MATTERS / 2 * evidence.trace.end:
+        return None
     text = f"The pipeline's bubble leaves the ranks of {job} idle for {evidence.cost(time)}, with {len(stages)} stages"
     text += f" for {batches:,} {'microbatch' if batches == 1 else 'microbatches'}"
-    if stages[slowest] > 1.01 * min(stages):
+    if not is_uneven and stages[slowest] > 1.01 * min(stages):
         text += f", and {_stage(job, slowest, len(stages))} computes longest"
     return Cause("bubble", job, time, f"{text}; more microbatches or interleaved stages shrink it.")
 
@@ -69,7 +73,7 @@ def link_bandwidth(evidence: Evidence) -> Cause | None:
     text = (
         f"The bandwidth of the {evidence.peers.class_title(int(members.argmax()))} accounts for {evidence.cost(time)}"
     )
-    text += f", {where}"
+    text += where
     busy = trace.links.bound_ns[members & ~evidence.peers.is_slow] * PS_PER_NS
     if evidence.by_link["contention"][members].sum() > time / 2:
         if trace.sharing.holds_path and busy.max() < time / 2:
@@ -87,7 +91,7 @@ def link_latency(evidence: Evidence) -> Cause | None:
         return None
     times = _times_over(evidence, members, evidence.path.parts["latency"] - evidence.path.software_latency)
     text = f"The latency of the {evidence.peers.class_title(int(members.argmax()))} accounts for {evidence.cost(time)}"
-    text += f", {evidence.mostly_in(times)}"
+    text += evidence.mostly_in(times)
     return Cause("latency", name, time, f"{text}; fewer hops or rounds shrink it, and more bandwidth does not.")
 
 
@@ -115,7 +119,7 @@ def software_latency(evidence: Evidence) -> Cause | None:
         return None
     step = evidence.main_step(times)
     title = "Software latency" if evidence.trace.records("extra_latency_ns") else "Software or folded rings' latency"
-    text = f"{title} accounts for {evidence.cost(time)}, {evidence.mostly_in(times)}"
+    text = f"{title} accounts for {evidence.cost(time)}{evidence.mostly_in(times)}"
     return Cause("software_latency", step, time, f"{text}; fewer and larger calls shrink it, and faster links do not.")
 
 
@@ -126,7 +130,7 @@ def compute(evidence: Evidence) -> Cause | None:
     if (time := float(times.sum())) < trace.end / 2 or _pipeline(evidence)[2]:
         return None
     step = evidence.main_step(times)
-    text = f"Compute accounts for {evidence.cost(time)}, {evidence.mostly_in(times)}"
+    text = f"Compute accounts for {evidence.cost(time)}{evidence.mostly_in(times)}"
     return Cause("compute", step, time, f"{text}; no change to the fabric shortens that.")
 
 
@@ -138,7 +142,7 @@ def rate_limit(evidence: Evidence) -> Cause | None:
     is_limited[path.rows < trace.flows] = np.isfinite(trace.max_rate[path.rows[path.rows < trace.flows]])
     times = path.parts["transmission"] * is_limited
     step = evidence.main_step(times)
-    text = f"Flows are limited by their own `max_rate` for {evidence.cost(time)}, {evidence.mostly_in(times)}"
+    text = f"Flows are limited by their own `max_rate` for {evidence.cost(time)}{evidence.mostly_in(times)}"
     return Cause("max_rate", step, time, f"{text}; no link is charged for that.")
 
 
@@ -167,4 +171,4 @@ def start_times(evidence: Evidence) -> Cause | None:
         return None
     step = evidence.main_step(times)
     text = f"Start times, waits and delays that the workload sets account for {evidence.cost(time)}"
-    return Cause("idle", step, time, f"{text}, {evidence.mostly_in(times)}; no change to the fabric shortens them.")
+    return Cause("idle", step, time, f"{text}{evidence.mostly_in(times)}; no change to the fabric shortens them.")

@@ -91,14 +91,15 @@ def _avoidable_contention(trace: TraceView, path: CriticalPath, is_culprit: Arra
     A flow that was held up may in turn hold up others of its own step, so all of the contention may go. But where
     flows share links, those of a step that start together will still do so.
     """
-    lost = np.where(is_culprit[path.rows], 0, path.parts["contention"])
+    lost = np.where(is_culprit[path.rows], 0, trace.contention[path.rows])
     flows = (path.rows < trace.flows) & (lost > 0)
     if not trace.sharing.shares_bandwidth or not flows.any():
         return float(lost.sum())
     order = np.flatnonzero(flows)[np.argsort(path.rows[flows])]
     crossings, starts = crossings_of(trace, path.rows[order]), np.unique(trace.ready, return_inverse=True)[1]
     busy = busy_times(trace, crossings, distinct_pairs(trace.step, starts)[2])
-    stays = (busy[busiest_of_each(crossings, busy)] - path.parts["transmission"][order]).clip(0, lost[order])
+    alone = (path.parts["transmission"] - path.shared_time)[order]
+    stays = (busy[busiest_of_each(crossings, busy)] - alone).clip(0, lost[order])
     return float(lost.sum() - stays.sum())
 
 

@@ -1,6 +1,7 @@
 """Causes that are one link or node. Each must both differ from its peers and cost the run time."""
 
 import numpy as np
+import pyarrow as pa
 
 from netgraph.analysis.explain.evidence import MATTERS, NOTICEABLE, Cause, Evidence
 from netgraph.analysis.trace_view import Links, TraceView
@@ -83,6 +84,7 @@ def straggler(evidence: Evidence) -> Cause | None:
     spread = _medians(steps, np.abs(times - usual))
     total, usual, spread = (np.bincount(nodes, values, len(names)) for values in (times, usual, spread))
     ratio = np.where(total - usual > _DEVIATIONS * spread, total / usual.clip(1), 1)
+    ratio = np.maximum(ratio, _slowdown_by_flops(trace, total) * (ratio <= _STRAGGLES))
     straggles = ratio > _STRAGGLES
     on_path = np.bincount(trace.node[path.rows] + 1, path.parts["compute"], len(names) + 1)[1:]
     lost = np.where(straggles, on_path * (1 - 1 / ratio), 0)
@@ -93,6 +95,17 @@ def straggler(evidence: Evidence) -> Cause | None:
     if others:
         text += f", and {counted(others, 'other node')} {'is' if others == 1 else 'are'} slow too"
     return Cause("straggler", names[node], lost.sum(), f"{text}, which costs up to {evidence.cost(lost.sum())}.")
+
+
+def _slowdown_by_flops(trace: TraceView, computed: Array) -> Array:
+    """By node. A whole stage that is slow has no peers in its steps, but has fewer `flops` and computes longer too."""
+    nodes, slowdown = trace.result.table("nodes"), np.ones(len(computed))
+    if "flops" in nodes.column_names and nodes["flops"].type in (pa.float64(), pa.int64()):
+        flops = np.array(nodes["flops"].to_pylist(), float)
+        if (known := (flops > 0) & (computed > 0)).any():
+            weaker = np.quantile(flops[known], 0.5, method="higher") / flops[known]
+            slowdown[known] = np.minimum(weaker, computed[known] / np.quantile(computed[known], 0.5, method="lower"))
+    return slowdown
 
 
 def late_start(evidence: Evidence) -> Cause | None:

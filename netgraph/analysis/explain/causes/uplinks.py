@@ -33,9 +33,10 @@ def collisions(evidence: Evidence) -> Cause | None:
     if (time := sum(loss.time for loss in losses)) < NOTICEABLE * evidence.trace.end:
         return None
     where, link = _mainly(evidence, losses)
+    advice = "`balance: load`" if routing.startswith("spray") else "`spray` or adaptive routing"
     title = "Hash collisions" if routing.startswith(_HASHING) else "Collisions"
-    text = f"{title} cost an estimated {evidence.cost(time)}, {where}: routing `{routing}` puts several flows on one of"
-    text += f" the {evidence.peers.class_title(link)} while others as good have room; try `spray` or adaptive routing."
+    text = f"{title} cost an estimated {evidence.cost(time)}{where}: routing `{routing}` puts several flows on one of"
+    text += f" the {evidence.peers.class_title(link)} while others as good have room; try {advice}."
     return Cause("collisions", evidence.peers.class_name(link), time, text)
 
 
@@ -45,7 +46,7 @@ def oversubscription(evidence: Evidence) -> Cause | None:
         return None
     where, link = _mainly(evidence, losses)
     title, ratio = evidence.peers.class_title(link), _ratio(evidence.peers, link)
-    text = f"Oversubscription ({ratio:.3g}:1) of the {title} costs an estimated {evidence.cost(time)}, {where};"
+    text = f"Oversubscription ({ratio:.3g}:1) of the {title} costs an estimated {evidence.cost(time)}{where};"
     text += " spreading the flows cannot help, so add such links or keep that traffic under one switch."
     return Cause("oversubscription", evidence.peers.class_name(link), time, text)
 
@@ -68,11 +69,15 @@ def _losses(evidence: Evidence) -> tuple[list[Loss], list[Loss]]:
     places, draws = np.unique(np.searchsorted(np.cumsum(lost), (np.arange(_SAMPLES) + 0.5) * each), return_counts=True)
     hops = [_alternatives(peers, trace.routes.row(trace.route[row])) for row in path.rows[places]]
     busy = _busy_times(evidence, places, hops)
+    alone = path.parts["transmission"].copy()
+    if trace.sharing.stores_and_forwards:  # that of one hop, and not of all
+        flows = path.rows[places]
+        alone[places] = trace.sending_time(flows, trace.route_bandwidth[trace.route[flows]]) + path.shared_time[places]
     collided, oversubscribed = [], []
     for place, count, own, times in zip(places.tolist(), draws.tolist(), hops, busy, strict=True):
         if not own:
             continue
-        needed, scale = path.parts["transmission"][place], count * each / lost[place]
+        needed, scale = alone[place], count * each / lost[place]
         took = needed + lost[place]
         even = {link: np.average(times[others], weights=links.capacity[others]) for link, others in own.items()}
         if narrow := [link for link in own if _ratio(peers, link) > _OVERSUBSCRIBED]:
