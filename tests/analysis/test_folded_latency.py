@@ -5,9 +5,7 @@ import json
 import pytest
 
 import netgraph as ng
-from netgraph.analysis.drawing.activity import utilization_over_time
 from netgraph.analysis.report.perfetto import write_perfetto
-from netgraph.analysis.trace_view import TraceView
 from tests.support import SHARINGS
 
 pytestmark = pytest.mark.parametrize("sharing", SHARINGS)
@@ -62,7 +60,7 @@ def test_figures_and_perfetto_show_it(sharing, tmp_path):
     result = run(all_reduce(), sharing)
     bars = ng.plot(result, "critical_path").axes[0].patches
     assert [bar.get_width() for bar in bars] == [0, TRANSMISSION / 1000, LATENCY / 1000, 0, 0]
-    busiest = next(iter(utilization_over_time(TraceView(result))[1].values()))
+    busiest = ng.plot(result, "utilization").axes[0].patches[0].get_data().values
     assert busiest.mean() == pytest.approx(TRANSMISSION / (LATENCY + TRANSMISSION))
     if sharing in ("fair", "hop"):  # the link is idle while the latency is waited out, first or last
         assert busiest[[0, -1]] == pytest.approx([0, 1] if sharing == "fair" else [18.75 / 19.75, 0], abs=1e-6)
