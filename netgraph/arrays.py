@@ -28,7 +28,7 @@ def require_hops(hops: int) -> None:
 def offsets_of(counts: Array) -> Array:
     """Where each row begins, given the rows' lengths, and last where they all end."""
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
@@ -101,7 +101,7 @@ class Ragged(NamedTuple):
 
     @property
     def counts(self) -> Array:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def owners(self) -> Array:

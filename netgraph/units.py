@@ -37,6 +37,8 @@ _SECONDS = {
         "1": "s sec second",
         "60": "min minute",
         "3600": "h hour",
+        "86400": "day",
+        "31557600": "year",
     }.items()
     for name in names.split()
 }
@@ -143,8 +145,17 @@ def to_rate(value: object, name: str = "bandwidth") -> float:
     return rate
 
 
+def _any_time(value: object, name: str) -> Decimal:
+    return _amount(value, name, _time_unit, "a number of seconds, or text such as '2 us' or '500 ns'")
+
+
+def to_long_seconds(value: object, name: str) -> float:
+    """Seconds that may be past the clock's range, such as a mean time between failures."""
+    return float(_any_time(value, name))
+
+
 def _time(value: object, name: str) -> Decimal:
-    seconds = _amount(value, name, _time_unit, "a number of seconds, or text such as '2 us' or '500 ns'")
+    seconds = _any_time(value, name)
     if seconds * PS_PER_S > MAX_TIME_PS:
         raise past_the_clock(f"{name} {shown(value)}")
     return seconds
@@ -204,6 +215,14 @@ def to_fraction(value: object, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
         raise InputError(f"{name} must be a number above 0 and at most 1, not {shown(value)}")
     return float(value)
+
+
+def to_factor(value: object, name: str) -> float:
+    """The share of its bandwidth that a link keeps: a number or a percentage from 0 to 1."""
+    factor = math.nan if isinstance(value, bool) else parse_number(value)
+    if not 0 <= factor <= 1:
+        raise InputError(f"{name} must be from 0 (dead) to 1 (full bandwidth), as in 0.5 or '50%', not {shown(value)}")
+    return factor
 
 
 def to_flops(value: object, name: str) -> float:

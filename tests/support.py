@@ -96,6 +96,9 @@ def assert_engines_agree(work, sharing, **options):
     for name in simpy.table_names:
         ours, theirs = simpy.table(name).to_pydict(), compiled.table(name).to_pydict()
         for key, values in ours.items():
-            inexact = is_fair and key in ("ready_ns", "start_ns", "finish_ns", "utilization")
-            assert theirs[key] == (pytest.approx(values, rel=1e-9, abs=0.005) if inexact else values), (name, key)
+            inexact = is_fair and key in ("ready_ns", "start_ns", "finish_ns", "stalled_ns", "utilization")
+            if inexact:
+                theirs[key] = [value or 0 for value in theirs[key]]
+                values = pytest.approx([value or 0 for value in values], rel=1e-9, abs=0.005)
+            assert theirs[key] == values, (name, key)
     return compiled

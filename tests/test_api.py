@@ -12,7 +12,7 @@ MODULES = ["", "topologies", "routing", "workloads", "devices", "devices.vta"]
 MEMBERS = {
     "Workload": "send compute wait join step on",
     "Result": "summary table batches write",
-    "Network": "send compute sleep write read level start result",
+    "Network": "send compute sleep write read level set_capacity start result",
     "devices.Endpoint": "send recv schedule now resolution bandwidth init finish report",
     "devices.MemBus": "transfer",
     "devices.vta.Device": "alloc free write read run",

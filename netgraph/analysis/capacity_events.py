@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.trace_view import Links, TraceView, from_ns
+from netgraph.analysis.trace_view import Links, TraceView
 from netgraph.arrays import Array
 from netgraph.text import counted
+from netgraph.units import PS_PER_NS
 
 
 class CapacityEvents(NamedTuple):
@@ -23,14 +24,8 @@ class CapacityEvents(NamedTuple):
 
 def capacity_events(trace: TraceView, before_ns: float = np.inf) -> CapacityEvents:
     """Those before the end of the run, and before `before_ns`."""
-    link, time, factor = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
-    if "events" in trace.result.table_names:
-        link, ns, factor = (
-            np.concatenate([*trace.pieces(name, "events")]) for name in ("link_id", "time_ns", "factor")
-        )
-        order = np.lexsort((ns, link))
-        order = order[ns[order] < min(trace.makespan_ns, before_ns)]
-        link, time, factor = link[order].astype(np.int64), from_ns(ns[order]), factor[order].astype(float)
+    order = np.lexsort((trace.changes.time, trace.changes.link))
+    time, link, factor = (column[order[trace.changes.time[order] < before_ns * PS_PER_NS]] for column in trace.changes)
     is_first, is_last = np.diff(link, prepend=-1) != 0, np.diff(link, append=-1) != 0
     until, previous = np.where(is_last, trace.end, np.roll(time, -1)), np.where(is_first, 1.0, np.roll(factor, 1))
     return CapacityEvents(link, time, until, factor, previous)

@@ -14,6 +14,8 @@ from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.models.transport import forwarding_times
 from netgraph.errors import InputError, TraceError
 from netgraph.ops.columns import NONE
+from netgraph.topologies.capacity_over_time import lost_times
+from netgraph.topologies.link_changes import LinkChanges
 from netgraph.trace.result import Result
 from netgraph.trace.schema import numbers
 from netgraph.units import PS_PER_NS, PS_PER_S, nearest
@@ -107,7 +109,6 @@ class TraceView:
     dst = _ids("dst", "flows")
     route = _ids("route_id", "flows")
     bottleneck = _ids("bottleneck_link_id", "flows")
-    ready = _times("ready_ns")
     start = _times("start_ns")
     finish = _times("finish_ns")
 
@@ -224,9 +225,36 @@ class TraceView:
         return rows
 
     @cached_property
+    def changes(self) -> LinkChanges:
+        """Those of the table `events` that came before the end of the run."""
+        if "events" not in self.result.table_names:
+            return LinkChanges.of([])
+        ns, link, factor = (np.concatenate([*self.pieces(name, "events")]) for name in ("time_ns", "link_id", "factor"))
+        order = np.lexsort((link, ns))
+        order = order[ns[order] < self.makespan_ns]
+        return LinkChanges(from_ns(ns[order]), link[order], factor[order])
+
+    @cached_property
+    def further_parts(self) -> Array:
+        """The rows that carried on by a new route. Here each is ready when the row before was cut, and is after it."""
+        if not len(self.changes.time):
+            return np.empty(0, np.intp)
+        flags = [piece.to_numpy(zero_copy_only=False) for piece in self._read("rerouted", "flows")]
+        return np.flatnonzero(np.concatenate(flags))
+
+    @cached_property
+    def ready(self) -> Array:
+        ready = np.concatenate([from_ns(ns) for ns in self.pieces("ready_ns", "flows", "tasks")])
+        if len(rows := self.further_parts):
+            ready[rows] = self.finish[rows - 1]
+        return ready
+
+    @cached_property
     def after(self) -> Array:
         """The row whose end made each one ready."""
-        return np.concatenate([self.last_row[ops] for ops in self.pieces("after_op_id", "flows", "tasks")])
+        after = np.concatenate([self.last_row[ops] for ops in self.pieces("after_op_id", "flows", "tasks")])
+        after[self.further_parts] = self.further_parts - 1
+        return after
 
     @cached_property
     def size(self) -> Array:
@@ -255,7 +283,9 @@ class TraceView:
         delay = self.option("delay_ns", 0.0)
         if not delay.any():
             return self.ready
-        return np.concatenate([self.ready[: self.flows] + from_ns(delay), self.ready[self.flows :]])
+        requested = np.concatenate([self.ready[: self.flows] + from_ns(delay), self.ready[self.flows :]])
+        requested[self.further_parts] = self.ready[self.further_parts]
+        return requested
 
     @cached_property
     def routes(self) -> Ragged:
@@ -306,7 +336,13 @@ class TraceView:
         if self._packets:
             hops = self.routes.take(self.route[flows])
             latency += forwarding_times(hops, self._packets["packet"][flows], self.links.bandwidth)
+        if len(self.further_parts) and not self.sharing.shares_bandwidth:  # it comes last, so a cut flow never paid it
+            latency[self._is_cut[flows]] = 0
         return latency
+
+    @cached_property
+    def _is_cut(self) -> Array:
+        return np.bincount(self.further_parts - 1, minlength=self.flows) > 0
 
     def sending_time(self, flows: Array, bandwidth: Array) -> Array:
         """How long each flow takes to put its bytes on a link of this bandwidth."""
@@ -338,7 +374,43 @@ class TraceView:
 
     @cached_property
     def contention(self) -> Array:
-        """How much longer each op took than it would have alone on the same route."""
+        """How much longer each op took than it would have alone on the same route, less what events cost it."""
+        if not len(self.changes.time):
+            return self._lost_unless_alone
+        flows, excess = self._struck
+        lost = self._lost_unless_alone.copy()
+        lost[flows] = np.minimum(lost[flows], excess - self.lost_to_events[0][flows])
+        return lost
+
+    @cached_property
+    def _struck(self) -> tuple[Array, Array]:
+        """The flows whose routes have a link that changed, and their time beyond that alone on healthy links."""
+        has_changed = np.bincount(self.changes.link, minlength=len(self.links)) > 0
+        flows = np.flatnonzero(reduce_routes(self.routes, np.maximum, has_changed, 0)[self.route])
+        unloaded = [self.unloaded_time(flows[block]) for block in blocks(len(flows), 1 << 15)]
+        return flows, (self.finish[flows] - self.requested[flows] - np.concatenate([flows[:0], *unloaded])).clip(0)
+
+    @cached_property
+    def lost_to_events(self) -> tuple[Array, Array]:
+        """By row: an estimate of the time that slowed and dead links cost it, and the link that cost most, or NONE."""
+        time, where = np.zeros(len(self.op), np.int64), np.full(len(self.op), NONE)
+        flows, excess = self._struck
+        hops = self.routes.take(self.route[flows])
+        has_changed = np.isin(hops.values, self.changes.link)
+        owner, link = hops.owners[has_changed], hops.values[has_changed]
+        flow = flows[owner]
+        # A link matters only below the flow's own rate, unless the flow had to share it.
+        rate = np.minimum(self.route_bandwidth[self.route[flow]], self.max_rate[flow])
+        headroom = np.where(link == self.bottleneck[flow], 1, self.links.bandwidth[link] / rate)
+        lost = lost_times(self.changes, link, self.requested[flow], self.finish[flow], headroom)
+        worst = np.lexsort((-lost, owner))[np.searchsorted(owner, np.arange(len(flows)))]
+        time[flows] = np.maximum(nearest(lost[worst]), excess - self._lost_unless_alone[flows])
+        time[flows] = np.where(time[flows] > (1 - 1e-6) * excess - 3, excess, time[flows]) * (lost[worst] > 0)
+        where[flows] = link[worst]
+        return time, where
+
+    @cached_property
+    def _lost_unless_alone(self) -> Array:
         queued = self.blocked_by_op != NONE
         lost = np.where(queued, self.start - self.requested, 0)
         if not self.slowed_under_way:
@@ -356,7 +428,7 @@ class TraceView:
     def split(self) -> Array:
         """The rows that are parts of a split transfer."""
         ops = self.op[: self.flows]
-        return np.flatnonzero(np.bincount(ops)[ops] > 1)
+        return np.flatnonzero(np.bincount(np.delete(ops, self.further_parts))[ops] > 1)
 
     @cached_property
     def behind_own_parts(self) -> Array:

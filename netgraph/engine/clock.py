@@ -1,7 +1,7 @@
 """The order of events within one picosecond, as SimPy priorities.
 
-Users' processes and SimPy's own hand-overs go first. Then every finish is applied, then the lowest op that
-is ready or has reached a hop is admitted, and so on again. Fair rates are solved when nothing else is left.
+Links change first, and then come users' processes and SimPy's own hand-overs. Then every finish is applied, then the
+lowest op that is ready or has reached a hop is admitted, and so on again. Fair rates are solved when nothing is left.
 """
 
 import simpy
@@ -9,7 +9,7 @@ from simpy.events import EventPriority
 
 from netgraph.limits import MAX_TIME_PS, past_the_clock
 
-FINISH, ADMIT, SOLVE = 2, 2**62, 2**63
+CHANGE, FINISH, ADMIT, SOLVE = -3, 2, 2**62, 2**63
 PACKET_BITS = 31  # the priority of an admission is ADMIT + (row << PACKET_BITS) + the number of the packet
 
 

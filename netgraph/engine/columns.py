@@ -14,6 +14,7 @@ PLAN_COLUMNS = COLUMNS | {
     "part": Column(np.int32, 0),  # NONE for a hidden join
     "share": Column(np.float64, 1.0),  # of a part, in its transfer's bytes and so in its weight
     "balanced": Column(np.int8, 0),  # 1 for a part that trades bytes with the others, so that they end together
+    "rerouted": Column(np.bool_, False),  # once the run is over: a part that carried on where the one before was cut
     "overhead": Column(np.float64, 1.0, in_kernels=True),  # its bytes with their headers, over those without
     "packet": Column(np.float64, 0),  # the bytes that each hop stores before it forwards them
 }

@@ -29,6 +29,7 @@ class LinkBytes:
         self.width = 1 if self.is_auto else _checked_interval(interval)
         self._is_too_fine = False
         self._index = np.full(links, -1)  # of each link that has been used, in the arrays below
+        self._used = 0
         # By link and interval: bytes, and changes in the bytes of every interval from there on.
         self._bytes, self._steps = np.zeros((2, 0, 0))
         self._pending: list[tuple[Sequence[int], int, int, float]] = []
@@ -39,7 +40,7 @@ class LinkBytes:
     def add(self, paths: Ragged, start: Array, end: Array, size: Array) -> None:
         """Every link of each path carried `size` bytes, at a steady rate from `start` to `end`."""
         links = paths.values.astype(np.intp)
-        self._make_room(links, int(end.max(initial=0)))
+        self.make_room(links, int(end.max(initial=0)))
         if self._is_too_fine:
             return
         first, rows, counts = start // self.width, self._index[links] * self._bytes.shape[1], paths.counts
@@ -58,40 +59,42 @@ class LinkBytes:
             paths, *columns = zip(*self._pending, strict=True)
             self._pending = []
             self.add(Ragged.from_lists(paths), *map(np.array, columns))
-        self._make_room(np.empty(0, np.intp), makespan)
+        self.make_room(np.empty(0, np.intp), makespan)
         links, count = np.flatnonzero(self._index >= 0), max(-(-makespan // self.width), 1)
         if self._is_too_fine:
-            fits = self._wider(1, makespan, max(MAX_LINK_INTERVALS // max(len(links), 1) - 1, 1))
+            fits = _wider(1, makespan, max(MAX_LINK_INTERVALS // max(len(links), 1) - 1, 1))
             raise LimitError(
                 f"an `interval` of {format_ns(self.width / PS_PER_NS)} gives {count:,} intervals for each of "
                 f"{len(links):,} links, past the limit of {MAX_LINK_INTERVALS:,} in all; use "
                 f"{format_ns(fits / PS_PER_NS)} or more, or `auto`"
             )
         # What took no time at the very end belongs to the last interval.
-        totals = np.add.reduceat(self._totals()[self._index[links]], np.arange(count), axis=1)
-        return LinkIntervals(self.width, links, totals.clip(0))
+        totals = self._totals()
+        totals[:, count - 1] += totals[:, count:].sum(axis=1)
+        return LinkIntervals(self.width, links[np.argsort(self._index[links])], totals[:, :count].clip(0))
+
+    def widen(self, time: int) -> None:
+        """The run lasts at least this long."""
+        if not self.is_auto:
+            return
+        most = min(_MOST_AUTO_INTERVALS, max(MAX_LINK_INTERVALS // max(len(self._index), 1), 10))
+        factor = _wider(self.width, time, most) // self.width
+        if factor > 1 and self._bytes.size:
+            self._bytes = np.add.reduceat(self._totals(), np.arange(0, self._bytes.shape[1], factor), axis=1)
+            self._steps = np.zeros_like(self._bytes)
+        self.width *= factor
 
     def _totals(self) -> Array:
-        return self._bytes + self._steps.cumsum(axis=1)
+        return self._bytes[: self._used] + self._steps[: self._used].cumsum(axis=1)
 
-    @staticmethod
-    def _wider(width: int, time: int, most: int) -> int:
-        while time > most * width:
-            width *= 2 if str(width).startswith("1") else 5
-        return width
-
-    def _make_room(self, links: Array, time: int) -> None:
+    def make_room(self, links: Array, time: int) -> None:
+        """For sending on these links up to this time. `add` sees to it too, but in many small steps."""
         new = np.flatnonzero(np.bincount(links[self._index[links] < 0]))
-        self._index[new] = self._index.max(initial=-1) + 1 + np.arange(len(new))
-        used = int(self._index.max(initial=-1)) + 1
-        if self.is_auto:
-            most = min(_MOST_AUTO_INTERVALS, max(MAX_LINK_INTERVALS // max(len(self._index), 1), 10))
-            self._merge(self._wider(self.width, time, most) // self.width)
-        elif (
-            max(used, 1) * (time // self.width + 1) > MAX_LINK_INTERVALS
-        ):  # the run goes on, to find an interval that fits
-            self._is_too_fine = True
-        needed, shape = (used, time // self.width + 1), self._bytes.shape
+        self._index[new], self._used = self._used + np.arange(len(new)), self._used + len(new)
+        self.widen(time)
+        needed, shape = (self._used, time // self.width + 1), self._bytes.shape
+        # A run that is too fine goes on, to find an interval that fits.
+        self._is_too_fine |= not self.is_auto and max(needed[0], 1) * needed[1] > MAX_LINK_INTERVALS
         if not self._is_too_fine and (needed[0] > shape[0] or needed[1] > shape[1]):
             larger = [
                 have if need <= have else max(need, have * 3 // 2) for need, have in zip(needed, shape, strict=True)
@@ -100,11 +103,11 @@ class LinkBytes:
             grown[:, : shape[0], : shape[1]] = self._bytes, self._steps
             self._bytes, self._steps = grown
 
-    def _merge(self, factor: int) -> None:
-        if factor > 1 and self._bytes.size:
-            self._bytes = np.add.reduceat(self._totals(), np.arange(0, self._bytes.shape[1], factor), axis=1)
-            self._steps = np.zeros_like(self._bytes)
-        self.width *= factor
+
+def _wider(width: int, time: int, most: int) -> int:
+    while time > most * width:
+        width *= 2 if str(width).startswith("1") else 5
+    return width
 
 
 def _checked_interval(interval: Quantity) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import simpy
 
@@ -19,10 +20,9 @@ class Route:
         self.links = list(links)
         self.channels = [range(*pair) for pair in channels]  # the virtual channels that each hop may take, if not all
         self.latencies: list[int] = fabric.latency[self.links].tolist()
-        self.bandwidths: list[float] = fabric.bandwidth[self.links].tolist()
         self.latency = sum(self.latencies)
+        self.bandwidths: list[float] = fabric.bandwidth[self.links].tolist()  # before any event
         self.bandwidth = min(self.bandwidths, default=math.inf)
-        self.slowest_link = self.links[self.bandwidths.index(self.bandwidth)] if self.links else NONE
         # A flow takes a resource once, at the first link that names it.
         self.resources: dict[int, int] = {}
         for link, resource in zip(self.links, fabric.resource[self.links].tolist(), strict=True):
@@ -41,6 +41,11 @@ class Op(SimpleNamespace):
     sent = 0.0  # if it is `balanced`, what became of its `wire_bytes`
     after = blocked_by = NONE  # rows
     bottleneck = NONE  # a link
+    # Where links change: its plan and its row there, if it may be planned again; and its present attempt on a route.
+    planned: tuple[Any, int] | None = None
+    admitted = NONE
+    stalled = 0
+    cut: tuple[int, int] | None = None  # the dead link that has ended the attempt, and the bytes to send afresh
     # For devices: one more event to wait for, whose value lists further ops that it is after ...
     gate: simpy.Event | None = None
     # ... and, for a wait, a function that starts the event that it lasts as long as.
@@ -56,10 +61,6 @@ class Op(SimpleNamespace):
 
     def latency(self, route: Route) -> int:
         return route.latency + self.extra_latency
-
-    def limiting_link(self, route: Route) -> int:
-        """The link that sets its rate when nothing contends, unless its own `max_rate` does."""
-        return route.slowest_link if route.bandwidth <= self.max_rate else NONE
 
 
 for name, column in PLAN_COLUMNS.items():

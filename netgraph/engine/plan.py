@@ -7,10 +7,11 @@ import numpy as np
 from netgraph.arrays import Array, Ragged, stack_rows
 from netgraph.engine.columns import PLAN_COLUMNS
 from netgraph.engine.folding import extra_latencies
-from netgraph.engine.models import SharingModel, check_service
+from netgraph.engine.models import SharingModel, check_events, check_service
 from netgraph.engine.pooling import Pools, pooled
 from netgraph.engine.selection import first_draws
 from netgraph.engine.splitting import split_into_packets, split_over_paths
+from netgraph.engine.stalls import Cut
 from netgraph.errors import InputError, LimitError, context
 from netgraph.limits import MAX_BYTES
 from netgraph.ops.columns import NONE, TRANSFER, WAIT
@@ -20,7 +21,9 @@ from netgraph.routing.flow_ids import flow_ids, numbered_channels
 from netgraph.routing.next_hop_table import NextHopTable
 from netgraph.routing.strategy import Assignment, Demand, Strategy, hash_paths
 from netgraph.routing.terminals import injection_links, loopback_paths
-from netgraph.topologies.fabric import Fabric
+from netgraph.topologies.fabric import Fabric, per_fabric
+from netgraph.topologies.link_changes import lasting_factors, link_changes, reroute_delay
+from netgraph.topologies.surviving import SurvivingFabric
 
 
 class Plan(NamedTuple):
@@ -39,6 +42,7 @@ class Plan(NamedTuple):
     classes: HopClasses | None = None  # of the routes' hops, if links have virtual channels. None is any channel
     pools: Pools | None = None  # then a row may stand for several parts
     seeded: bool = False  # whether another seed could give some transfer another path
+    balances: bool = False  # whether split transfers share out their bytes by what the paths can carry
 
     def engine_fabric(self, sharing: SharingModel) -> Fabric:
         """The fabric with the bandwidths and resources that flows share."""
@@ -69,6 +73,10 @@ class Timings(NamedTuple):
     load: Array  # by resource: the bytes put on it
     routes: Ragged | None = None  # in place of the plan's, if the engine has made routes of its own
     sent: Array | None = None  # by a part that is `balanced`: the bytes that it came to put on its links
+    # These are for runs in which links change. A row that was cut has the timings of its last attempt.
+    stalled: Array | None = None  # the time that it spent at a dead link
+    replanned: dict[str, Array] | None = None  # in place of those columns of the plan
+    cuts: list[Cut] | None = None  # each row's in order of time
 
 
 def make_plan(work: Workload, strategy: Strategy, sharing: SharingModel, seed: int, is_whole: bool = True) -> Plan:
@@ -76,6 +84,23 @@ def make_plan(work: Workload, strategy: Strategy, sharing: SharingModel, seed: i
 
     Links are pooled only if the workload `is_whole`, so that nothing else will be sent beside it.
     """
+    fabric, changes = work.fabric, link_changes(work.fabric)
+    changing = changes.link[(changes.time > 0) | (changes.factor == 0)]
+    if len(changes.link):
+        check_events(sharing)
+        if (lasting_factors(fabric) < 1).any():
+            work = work.on_fabric(_as_it_starts(fabric))
+    return _planned(work, strategy, sharing, seed, is_whole, changing)._replace(fabric=fabric)
+
+
+@per_fabric
+def _as_it_starts(fabric: Fabric) -> Fabric:
+    return SurvivingFabric(fabric, lasting_factors(fabric))
+
+
+def _planned(
+    work: Workload, strategy: Strategy, sharing: SharingModel, seed: int, is_whole: bool, changing: Array
+) -> Plan:
     rows = work.columns
     moves = rows["kind"] == TRANSFER
     _check_ops(work, sharing, moves)
@@ -109,7 +134,9 @@ def make_plan(work: Workload, strategy: Strategy, sharing: SharingModel, seed: i
     if sharing.router:
         plan = _with_classes(plan, assignment, strategy, sharing.router.vcs)
     if "choices" in plan.rows and assignment.use != "adapt":
-        return _split(plan, assignment, sharing, is_whole)
+        # Parts that are planned again during the run need rows and links of their own.
+        is_fixed = not len(changing) or (assignment.use != "balance" and reroute_delay(work.fabric) is None)
+        return _split(plan, assignment, sharing, is_whole and is_fixed, changing)
     return _with_next_hops(plan, assignment, demand, routed, sharing)
 
 
@@ -167,16 +194,16 @@ def _with_transport(plan: Plan, sharing: SharingModel) -> Plan:
     return plan
 
 
-def _split(plan: Plan, assignment: Assignment, sharing: SharingModel, may_pool: bool) -> Plan:
+def _split(plan: Plan, assignment: Assignment, sharing: SharingModel, may_pool: bool, changing: Array) -> Plan:
     """A row for each part or, where flows share bandwidth, for each set of parts that must fare alike."""
     rows, shares = plan.rows, assignment.candidates.weights
-    if may_pool and sharing.shares_bandwidth and (found := pooled(plan.fabric, plan.routes, rows, shares)):
+    if may_pool and sharing.shares_bandwidth and (found := pooled(plan.fabric, plan.routes, rows, shares, changing)):
         routes, rows["choices"], shares, pools = found
         plan = plan._replace(routes=routes, pools=pools)
     rows, after = split_over_paths(rows, plan.after, shares, sharing.shares_bandwidth)
     if assignment.use == "balance" and "share" in rows:
         rows["balanced"] = (rows["share"] < 1).astype(np.int8)
-    return plan._replace(rows=rows, after=after)
+    return plan._replace(rows=rows, after=after, balances=assignment.use == "balance")
 
 
 def _with_next_hops(

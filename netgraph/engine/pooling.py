@@ -27,11 +27,12 @@ class Pools(NamedTuple):
 
 
 def pooled(
-    fabric: Fabric, routes: Ragged, ops: dict[str, Array], shares: Array | None
+    fabric: Fabric, routes: Ragged, ops: dict[str, Array], shares: Array | None, changing: Array
 ) -> tuple[Ragged, Array, Array, Pools] | None:
     """The routes with one of each bundle first in its group, each op's `choices` among those, and their shares.
 
-    `shares` is by route, or None if they are equal. There is no result if nothing can be pooled.
+    `shares` is by route, or None if they are equal. The `changing` links are left alone. There is no result if
+    nothing can be pooled.
     """
     moves = ops["kind"] == TRANSFER
     counts = np.zeros(routes.rows, np.int64)  # by the first route of a group
@@ -42,7 +43,7 @@ def pooled(
     if shares is not None:
         share[counts[group] > 1] = shares[used[counts[group] > 1]]
     paths = routes.take(used)
-    link_class, bundle = _classes(fabric, paths, mixed(group) + mixed(share.round(12).view(np.uint64), 1))
+    link_class, bundle = _classes(fabric, paths, mixed(group) + mixed(share.round(12).view(np.uint64), 1), changing)
     members = np.bincount(bundle)[bundle]
     size = np.bincount(link_class)[link_class]
     if members.max() == 1 or not _keeps_limits(fabric, paths, link_class, size, members):
@@ -63,7 +64,7 @@ def pooled(
     return routes.take(moved), choices, share_of_route, pools
 
 
-def _classes(fabric: Fabric, paths: Ragged, path_colour: Array) -> tuple[Array, Array]:
+def _classes(fabric: Fabric, paths: Ragged, path_colour: Array, changing: Array) -> tuple[Array, Array]:
     """A class for each link and for each path. Colours are 64-bit hashes, which add up in any order."""
     links, owners = paths.values, paths.owners
     position = mixed(ranges(np.zeros(paths.rows, np.int64), paths.counts))
@@ -74,6 +75,7 @@ def _classes(fabric: Fabric, paths: Ragged, path_colour: Array) -> tuple[Array, 
         colour = mixed(colour + figure.astype(np.uint64))
     stays_apart = np.bincount(fabric.resource)[fabric.resource] > 1
     stays_apart |= np.bincount(links, minlength=len(colour)) == 0
+    stays_apart[changing] = True
     colour[stays_apart] = mixed(np.flatnonzero(stays_apart), 1)
     classes = 0
     while len(np.unique(colour)) > classes:

@@ -17,6 +17,8 @@ from netgraph.units import PS_PER_S
 # Each flow has a generator of its own (Park and Miller's), so that no other flow moves its draws.
 MODULUS, MULTIPLIER = 2**31 - 1, 48271
 
+LEAST_FACTOR = 1e-9  # of a link, that adaptive routing divides its cost by: a dead one is dearest, yet may be chosen
+
 Backlog = Callable[[int], int]  # picoseconds of traffic, by resource
 
 
@@ -35,8 +37,8 @@ class Option(NamedTuple):
 class NextHops:
     """A `NextHopTable`, read a state at a time."""
 
-    def __init__(self, fabric: Fabric, table: NextHopTable, vcs: int) -> None:
-        self.fabric, self.table = fabric, table
+    def __init__(self, fabric: Fabric, table: NextHopTable, vcs: int, cost_factor: Callable[[int], float]) -> None:
+        self.fabric, self.table, self.cost_factor = fabric, table, cost_factor  # see `LinkStates`
         self.channels, self.is_escape = table.classes.channels(max(vcs, table.classes.needed)), table.classes.is_escape
         self.capacity = fabric.capacity
         self._options: dict[int, list[Option]] = {ARRIVED: []}
@@ -53,19 +55,29 @@ class NextHops:
 
 
 class RouterState:
-    """What a user's `select` is shown: the flow's `src`, `dst` and `size`, and the links' backlogs."""
+    """What a user's `select` is shown: the flow's `src`, `dst` and `size`, and the state of the links."""
 
-    def __init__(self, fabric: Fabric, src: int, dst: int, size: int, backlog: Backlog) -> None:
+    def __init__(self, table: NextHops, src: int, dst: int, size: int, backlog: Backlog) -> None:
+        fabric = table.fabric
         self.src, self.dst, self.size = fabric.labels[src], fabric.labels[dst], size
-        self._fabric, self._backlog = fabric, backlog
+        self._fabric, self._backlog, self._cost_factor = fabric, backlog, table.cost_factor
 
     def backlog(self, node: Node, neighbour: Node) -> float:
         """The seconds that the link from `node` to `neighbour` needs for the traffic that it has been given."""
+        link = self._link(node, neighbour)
+        return self._backlog(int(self._fabric.resource[link])) / self._cost_factor(link) / PS_PER_S
+
+    def factor(self, node: Node, neighbour: Node) -> float:
+        """The share of its bandwidth that events have left the link: 1 if it is healthy, and 0 if it is dead."""
+        factor = self._cost_factor(self._link(node, neighbour))
+        return factor if factor > LEAST_FACTOR else 0.0
+
+    def _link(self, node: Node, neighbour: Node) -> int:
         fabric = self._fabric
         link = fabric.links_between(np.array(fabric.node(node)), np.array(fabric.node(neighbour)))
         if link < 0:
             raise RoutingError(f"there is no link from {node} to {neighbour}, so it has no backlog")
-        return self._backlog(int(fabric.resource[link])) / PS_PER_S
+        return int(link)
 
 
 class Walk:
@@ -98,6 +110,7 @@ class Walk:
     def _cost(self, option: Option, backlog: Backlog) -> float:
         resource = int(self.table.fabric.resource[option.link])
         time = float(backlog(resource)) + duration(self.wire_bytes, self.table.capacity[resource])
+        time /= self.table.cost_factor(option.link)
         return time * option.hops if self.selection == "ugal" else time
 
     def _ask_user(self, select: Callable[..., Node], options: Sequence[Option], backlog: Backlog) -> Option:
@@ -107,7 +120,7 @@ class Walk:
         choices = list(dict.fromkeys(neighbours))
         where = f"{name_of(select)} at {node} for destination {fabric.names[self.dst]}"
         with users_code(where, RoutingError):
-            chosen = select(node, choices.copy(), RouterState(fabric, self.src, self.dst, self.size, backlog))
+            chosen = select(node, choices.copy(), RouterState(self.table, self.src, self.dst, self.size, backlog))
             if chosen not in choices:
                 raise RoutingError(f"{where} gave {shown(chosen)}; return one of its choices, here {listed(choices)}")
         return options[neighbours.index(chosen)]

@@ -10,6 +10,8 @@ from netgraph.engine.interactive.network import Network
 from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.plan import Plan, Timings, make_plan
+from netgraph.engine.rerouting import Rerouter
+from netgraph.engine.results.event_notes import note_events
 from netgraph.engine.results.folding_note import note_folded_rings
 from netgraph.engine.results.queueing_note import note_queueing
 from netgraph.engine.results.router_notes import note_router
@@ -21,6 +23,7 @@ from netgraph.errors import InputError, NetgraphError, check_choice, check_count
 from netgraph.ops.columns import NONE, TRANSFER
 from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
+from netgraph.topologies.link_changes import link_changes
 from netgraph.trace.result import Result
 from netgraph.units import PS_PER_NS, Quantity
 
@@ -112,13 +115,15 @@ def simulate_on_fabric(
     started = perf_counter()
 
     def timings(model: SharingModel, link_bytes: LinkBytes | None = None) -> Timings:
-        if engine == "compiled":
-            return run_compiled(plan, model, progress, link_bytes)
-        return run_simpy(plan, model, list(work.steps), progress, link_bytes)
+        run = run_compiled if engine == "compiled" else run_simpy
+        return run(plan, model, Rerouter(work.fabric, strategy, model, seed), list(work.steps), progress, link_bytes)
 
-    run = Run(plan, timings(model, link_bytes), work, strategy, model, engine, seed, link_bytes)
+    run = Run(
+        plan, timings(model, link_bytes), work, strategy, model, engine, seed, link_changes(work.fabric), link_bytes
+    )
     note_queueing(run, lambda: int(timings(sharing_model("ideal")).finish.max()) / PS_PER_NS)
     note_folded_rings(run)
+    note_events(run)
     note_router(run)
     note_seed(run, lambda other: make_plan(work, strategy, model, other))
     result = result_of(run, table_sources(run))

@@ -17,7 +17,8 @@ def split_over_paths(rows: Rows, after: Ragged, weights: Array | None, with_shar
     if not len(ops):
         return rows, after
     _require_rows(len(choices) + int(choices[ops].sum(dtype=np.int64)), "split over fewer paths")
-    pieces = [_pieces(rows, ops[block], choices, weights) for block in blocks(len(ops))]
+    chosen = [ops[block] for block in blocks(len(ops))]
+    pieces = [part_sizes(rows["route"][some], choices[some], rows["amount"][some], weights) for some in chosen]
     counts, route, size = (np.concatenate(column) for column in zip(*pieces, strict=True))
     rows, after, parts = _with_parts(rows, after, ops, counts)
     share = np.where(size > 0, size / rows["amount"][parts].clip(1), 1)
@@ -73,16 +74,14 @@ def _with_parts(rows: Rows, after: Ragged, ops: Array, parts: Array) -> tuple[Ro
     return rows | {"op_id": op, "part": part}, after, ranges(offsets[ops], parts)
 
 
-def _pieces(rows: Rows, ops: Array, choices: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-    """How many parts each op keeps, and their routes and sizes."""
-    count = choices[ops]
-    route = ranges(rows["route"][ops], count)
-    size = np.repeat(rows["amount"][ops], count)
+def part_sizes(first_route: Array, count: Array, amount: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+    """For transfers that each have `count` routes: how many parts each keeps, and their routes and sizes."""
+    route, size = ranges(first_route, count), np.repeat(amount, count)
     groups = Ragged(offsets_of(count), route)
     owner = groups.owners
     share = size // count[owner] if weights is None else (size * weights[route] * (1 - 1e-15)).astype(np.int64)
-    spare = (rows["amount"][ops] - groups.reduce(np.add, share, 0))[owner]
-    position = route - rows["route"][ops][owner]
+    spare = (amount - groups.reduce(np.add, share, 0))[owner]
+    position = route - first_route[owner]
     share += spare // count[owner] + (position < spare % count[owner])
     keep = (share > 0) | ((size == 0) & (position == 0))
     return groups.reduce(np.add, keep.astype(np.int32), 0), route[keep], share[keep]

@@ -24,10 +24,10 @@ from netgraph.registry import ParameterError, Registry, accepts, call, is_built_
 from netgraph.routing.resolve import resolve
 from netgraph.routing.strategy import Strategy
 from netgraph.scenario.settings import Scenario, as_json, load_scenario
-from netgraph.topologies import with_faults, with_memories
+from netgraph.topologies import with_events, with_faults, with_memories
 from netgraph.topologies.builder import TOPOLOGIES
 from netgraph.trace.result import Result
-from netgraph.units import implausible
+from netgraph.units import implausible, to_ps
 from netgraph.workloads.steps import STEPS
 
 Builder = Callable[..., Any]  # of a topology or a step
@@ -107,7 +107,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def build_graph(scenario: Scenario) -> nx.Graph:
-    """The scenario's topology, with its memories and its faults."""
+    """The scenario's topology, with its memories, faults and events."""
     graph = _base_graph(scenario)
     with scenario.setting("memories") as memories:
         for spec in as_list(memories):
@@ -116,11 +116,17 @@ def build_graph(scenario: Scenario) -> nx.Graph:
             with scenario.at(spec):
                 graph = call(with_memories, dict(spec), graph)
     with scenario.setting("faults") as faults:
-        if faults is None:
+        if faults is not None:
+            if not isinstance(faults, Mapping):
+                raise InputError(f"`faults` must map keys such as `dead_links` and `dead_nodes`, not {shown(faults)}")
+            graph = call(with_faults, _seeded(scenario, with_faults, dict(faults)), graph)
+    with scenario.setting("reroute_after") as reroute_after:
+        if reroute_after is not None:
+            to_ps(reroute_after, "reroute_after")
+    with scenario.setting("events") as events:
+        if events is None and reroute_after is None:
             return graph
-        if not isinstance(faults, Mapping):
-            raise InputError(f"`faults` must map keys such as `dead_links` and `dead_nodes`, not {shown(faults)}")
-        return call(with_faults, _seeded(scenario, with_faults, dict(faults)), graph)
+        return with_events(graph, events, reroute_after, seed=seed_of(scenario))
 
 
 def _base_graph(scenario: Scenario) -> nx.Graph:

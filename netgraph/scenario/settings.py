@@ -16,7 +16,7 @@ from netgraph.formats.config import Section, read_document
 from netgraph.registry import name_of
 from netgraph.scenario.places import place_of
 
-_FABRIC_KEYS = ("topology", "directed", "memories", "faults")
+_FABRIC_KEYS = ("topology", "directed", "memories", "faults", "events", "reroute_after")
 KEYS = (*_FABRIC_KEYS, "routing", "sharing", "seed", "engine", "interval", "endpoints", "workload", "sweep")
 _KIND_KEYS = ("topology", "routing", "sharing")  # for these, `name` is short for {kind: name}
 

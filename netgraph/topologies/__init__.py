@@ -3,6 +3,7 @@
 from netgraph.topologies.builder import TOPOLOGIES
 from netgraph.topologies.clusters import gpu_like
 from netgraph.topologies.compose import join, with_memories
+from netgraph.topologies.events import with_events
 from netgraph.topologies.fabric import check
 from netgraph.topologies.faults import with_faults
 from netgraph.topologies.grids import hypercube, mesh, ring, torus
@@ -39,6 +40,7 @@ __all__ = [
     "tpu_v4",
     "tpu_v5p",
     "wafer",
+    "with_events",
     "with_faults",
     "with_memories",
 ]

@@ -71,6 +71,8 @@ GRAPH_ATTRIBUTES = {
     "algorithm": GraphAttribute("the default collective algorithm", survives_file=False),
     "sharing": GraphAttribute("the default sharing model", _is_sharing, survives_join=True),
     "cut_off": GraphAttribute("the ranks that faults have cut off from the rest", _list_of(object)),
+    "reroute_after": GraphAttribute("the seconds until routing sees a link die or return", survives_join=True),
+    "events_until": GraphAttribute("the seconds up to which failures were drawn", _is_rate, survives_join=True),
     "shape": GraphAttribute("the ranks along each axis", _is_shape),
     "wrap": GraphAttribute("whether each axis wraps round, even if its wrap links are dead", _list_of(int)),
     "blocks": GraphAttribute("the kind of block along each axis of a product"),

@@ -32,6 +32,7 @@ Arguments = ParamSpec("Arguments")
 Derived = TypeVar("Derived")
 
 NODE_KINDS = ("compute", "switch", "memory")
+LINK_EVENTS = "capacity_events"  # of an edge: the start and end in picoseconds, and the factor, of each of its events
 _OWN_EDGE_KEYS = {*EDGE_COLUMNS, "own_resource", "own_member", "borrowed_nic", UNITS_GIVEN}
 
 
@@ -124,6 +125,7 @@ class Fabric:
         self.lanes = np.array([figure[2] for figure in figures], np.int32)
         self._number_resources([data.get("resource") for data in edges])
         self.link_attributes = _further_attributes(edges, _OWN_EDGE_KEYS)
+        self.link_events = self.link_attributes.pop(LINK_EVENTS, [])  # by link, unless none has any
         self._note_misspellings(edges)
 
     def _note_misspellings(self, edges: list[dict[str, Any]]) -> None:
@@ -181,9 +183,12 @@ class Fabric:
         fabric = copy.copy(self)
         fabric.bandwidth, fabric.cache = self.bandwidth * factors, {}
         if resources is not None:
-            _, first, resource = np.unique(resources, return_index=True, return_inverse=True)
-            fabric.resource_link, fabric.resource = first.astype(np.int32), resource.astype(np.int32)
+            fabric._set_resources(resources)
         return fabric
+
+    def _set_resources(self, by_link: Array) -> None:
+        _, first, resource = np.unique(by_link, return_index=True, return_inverse=True)
+        self.resource_link, self.resource = first.astype(np.int32), resource.astype(np.int32)
 
     @cached_property
     def return_latency(self) -> Array:

@@ -96,13 +96,11 @@ def with_faults(
     damaged, dead_chassis = fabric.graph.copy(), {fault.name for fault in killed if fault.is_chassis}
     _slow_down(damaged, fabric, slowed_links, node_factors(fabric, slowed_nodes, dead_chassis))
     _shrink_pools(damaged, fabric, remaining, dead_chassis)
-    if (router := routers_of(fabric)) is not None:  # so that a rank keeps its place without its link
-        homes = {fabric.labels[rank]: fabric.labels[router[rank]] for rank in np.flatnonzero(router >= 0).tolist()}
-        nx.set_node_attributes(damaged, homes, "router")
+    remember_routers(damaged, fabric)
     damaged.remove_edges_from(fabric.edge(link) for link in np.flatnonzero(gone).tolist())
-    _kill(damaged, [fabric.labels[node] for node in np.flatnonzero(remaining == 0).tolist()])
-    if gone.any() and damaged.graph.get("routing") in _GRID_ROUTINGS:
-        damaged.graph["routing"] = {"kind": damaged.graph["routing"], "fallback": "shortest"}
+    kill_nodes(damaged, [fabric.labels[node] for node in np.flatnonzero(remaining == 0).tolist()])
+    if gone.any():
+        allow_detours(damaged)
 
     found = {
         "Dead nodes": [fault.name for fault in killed],
@@ -118,6 +116,19 @@ def with_faults(
         earlier = [note for note in damaged.graph.get("notes", []) if not str(note).startswith(_FAILOVER_NOTE)]
         damaged.graph["notes"] = [*earlier, *notes]
     return damaged
+
+
+def remember_routers(graph: nx.DiGraph, fabric: Fabric) -> None:
+    """Give the ranks of a concentrated grid their `router`, so that one keeps its place without its link."""
+    if (router := routers_of(fabric)) is not None:
+        homes = {fabric.labels[rank]: fabric.labels[router[rank]] for rank in np.flatnonzero(router >= 0).tolist()}
+        nx.set_node_attributes(graph, homes, "router")
+
+
+def allow_detours(graph: nx.DiGraph) -> None:
+    """Give the graph's own routing a fallback, if it needs every link."""
+    if graph.graph.get("routing") in _GRID_ROUTINGS:
+        graph.graph["routing"] = {"kind": graph.graph["routing"], "fallback": "shortest"}
 
 
 def _slow_down(graph: nx.DiGraph, fabric: Fabric, links: list[LinkFault], by_node: Array) -> None:
@@ -140,7 +151,7 @@ def _shrink_pools(graph: nx.DiGraph, fabric: Fabric, remaining: Array, dead_chas
         graph.nodes[fabric.labels[node]]["chassis"] = ",".join(live)
 
 
-def _kill(graph: nx.DiGraph, nodes: list[Hashable]) -> None:
+def kill_nodes(graph: nx.DiGraph, nodes: list[Hashable]) -> None:
     graph.remove_edges_from([*graph.in_edges(nodes), *graph.out_edges(nodes)])
     nx.set_node_attributes(graph, dict.fromkeys(nodes, True), "dead")
 
@@ -169,5 +180,5 @@ def _settle_cut_off(damaged: nx.DiGraph, whole: nx.DiGraph, failover: bool, drop
         outcome = "They are dropped." if drop else "Set `drop_cut_off: true` under `faults` to leave them out."
         notes.append(f"Ranks cut off from the rest ({len(cut_off)}): {listed(cut_off, 32)}. {outcome}")
         if drop:
-            _kill(damaged, cut_off)
+            kill_nodes(damaged, cut_off)
     return notes

@@ -29,7 +29,10 @@ SCHEMAS = {
         {"op_id": _LONG, "part": _INT, "step": _TEXT, "src": _INT, "dst": _INT, "bytes": _LONG}
         | {"route_id": _INT, "hops": _INT}
         | _TIMES,
-        _BLAME | {"bottleneck_link_id": _INT} | _OP_COLUMNS | {"ideal_ns": _FLOAT, "collective_id": _INT},
+        _BLAME
+        | {"bottleneck_link_id": _INT}
+        | _OP_COLUMNS
+        | {"ideal_ns": _FLOAT, "collective_id": _INT, "stalled_ns": _FLOAT, "rerouted": pa.bool_()},
     ),
     "tasks": _schema(
         {"op_id": _LONG, "step": _TEXT, "kind": _TEXT, "node": _INT, "unit": _TEXT} | _TIMES,
@@ -61,6 +64,7 @@ OPTIONAL_SCHEMAS = {
         {"layer": _INT, "microbatch": _INT},
     ),
     "link_bytes": _schema({"link_id": _INT, "start_ns": _FLOAT, "finish_ns": _FLOAT, "bytes": _LONG}, {}),
+    "events": _schema({"link_id": _INT, "time_ns": _FLOAT, "factor": _FLOAT}, {}),
 }
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import netgraph as ng
 from netgraph.analysis.diff import measures
-from tests.analysis.traces import with_events
+from tests.analysis.traces import simulate_with
 from tests.support import ROOT, random_workload
 
 MS = 1e6
@@ -97,8 +97,9 @@ def test_collectives_that_overlap_count_their_time_once():
 
 
 def test_capacity_events_are_settings():
-    healthy = relay(line([1e9, 1e9]))
-    flapping = with_events(healthy, [("b", "c", 2, 1), ("b", "c", 1, 0)])
+    work = ng.Workload(line([1e9, 1e9]))
+    work.send("a", "c", "3 MB")
+    healthy, flapping = ng.simulate(work), simulate_with(work, [("b", "c", 2, 1), ("b", "c", 1, 0)])
     change = {"setting": "events of b -> c", "a": "none", "b": "down from 1 ms, restored from 2 ms"}
     assert ng.diff(healthy, flapping).settings == [change]
 

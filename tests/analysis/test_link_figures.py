@@ -8,7 +8,7 @@ import netgraph as ng
 from netgraph.analysis.capacity_events import capacity_events
 from netgraph.analysis.drawing import activity, link_use, slowdown
 from netgraph.analysis.trace_view import TraceView
-from tests.analysis.traces import with_events
+from tests.analysis.traces import simulate_with
 from tests.support import ROOT, SHARINGS, random_workload
 
 RELEASED = ROOT / "tests/reference/format_1/trace"
@@ -74,15 +74,15 @@ def test_a_bus_counts_all_its_links_but_each_flow_once(interval):
 
 @pytest.mark.parametrize("interval", ["1 ms", None])
 def test_utilization_is_a_share_of_the_capacity_at_the_time(interval):
-    """250 MB/s for 3 ms, on a link of 1 GB/s that is halved at 1 ms, doubled at 2 and down from 3."""
+    """250 MB/s for 3 ms, on a link of 1 GB/s that is halved at 1 ms, at 80% from 2 and down from 3."""
     work = ng.Workload(ng.topologies.mesh([2], "1 GB/s"))
     work.send(0, 1, "0.75 MB", max_rate="250 MB/s")
     work.wait("4 ms")
-    events = [(0, 1, 3, 0), (0, 1, 1, 0.5), (0, 1, 2, 2), (0, 1, 9, 1)]
-    result = with_events(ng.simulate(work, interval=interval), events)
-    assert quarters(heat_map_of(result)[0]["0 -> 1"]) == pytest.approx([0.25, 0.5, 0.125, np.nan], nan_ok=True)
+    events = [(0, 1, 3, 0), (0, 1, 1, 0.5), (0, 1, 2, 0.8), (0, 1, 9, 1)]
+    result = simulate_with(work, events, interval=interval)
+    assert quarters(heat_map_of(result)[0]["0 -> 1"]) == pytest.approx([0.25, 0.5, 0.3125, np.nan], nan_ok=True)
     mean = link_use.class_utilization(TraceView(result)).shares[0]
-    assert quarters(mean) == pytest.approx([0.25 / 2, 0.25 / 1.5, 0.25 / 3, 0])
+    assert quarters(mean) == pytest.approx([0.25 / 2, 0.25 / 1.5, 0.25 / 1.8, 0])
 
 
 def test_the_heat_map_has_each_class_and_an_idle_link_that_failed():
@@ -90,19 +90,19 @@ def test_the_heat_map_has_each_class_and_an_idle_link_that_failed():
     graph.edges[59, 58]["link_class"] = "quiet"
     work = ng.Workload(graph)
     work.send([0, 59], [59, 58], ["1 MB", "1 kB"])
-    rows, _ = heat_map_of(with_events(ng.simulate(work), [(1, 0, 0, 0)]))
+    rows, _ = heat_map_of(simulate_with(work, [(1, 0, 0, 0)]))
     assert len(rows) == 40 and "59 -> 58" in rows and np.isnan(rows["1 -> 0"]).all()
 
 
 def idle_for_4_ms(nodes):
     work = ng.Workload(ng.topologies.mesh([nodes]))
     work.wait("4 ms")
-    return ng.simulate(work)
+    return work
 
 
 def test_the_timeline_has_a_row_for_links_that_change_together():
     events = [(src, 1 - src, ms, factor) for src in (0, 1) for ms, factor in ((2, 0.1), (3, 1))] + [(1, 2, 1, 0)]
-    figure = ng.plot(with_events(idle_for_4_ms(3), events), "timeline")
+    figure = ng.plot(simulate_with(idle_for_4_ms(3), events), "timeline")
     assert [name.get_text() for name in figure.axes[0].get_yticklabels()][-2:] == ["1 -> 2", "0 <-> 1"]
     assert [text.get_text() for text in figure.legends[0].texts][-2:] == ["link down", "link slowed"]
     down, slowed = (patch.get_data() for patch in figure.axes[0].patches)
@@ -114,7 +114,7 @@ def test_thousands_of_events_fold_into_five_rows():
     """Four links flap, 1 us down and 1 us up. Of 40 others, 10 fail at about 1 ms and the rest at about 2."""
     events = [(link, link + 1, (link / 10 + flap) / 1000, flap % 2) for link in range(4) for flap in range(4000)]
     events += [(link + 1, link, 1 + (link >= 10) + link * 1e-7, 0) for link in range(40)]
-    trace = TraceView(with_events(idle_for_4_ms(41), events))
+    trace = TraceView(simulate_with(idle_for_4_ms(41), events))
     names, row = activity.capacity_rows(trace, found := capacity_events(trace))
     assert names == ["0 -> 1", "1 -> 2", "2 -> 3", "3 -> 4", "40 more links"]
     down = activity.capacity_shares(trace, found, row, 5)[0]

@@ -13,7 +13,7 @@ import pytest
 import netgraph as ng
 from netgraph.analysis.report import page as report_page
 from netgraph.analysis.report import perfetto
-from tests.analysis.traces import with_events
+from tests.analysis.traces import simulate_with
 from tests.support import random_workload
 
 MARKUP = '</svg><script>document.title="ran"</script>'
@@ -209,7 +209,7 @@ def test_perfetto_counts_utilization_and_marks_capacity_events(tmp_path):
     work = ng.Workload(ng.topologies.mesh([2], "1 GB/s"))
     work.send(0, 1, "1 MB", max_rate="250 MB/s")
     changes = [(src, 1 - src, ms, factor) for src in (0, 1) for ms, factor in ((1, 0.5), (3, 1))]
-    result = with_events(ng.simulate(work, interval="1 ms"), changes)
+    result = simulate_with(work, changes, interval="1 ms")
     events = json.loads(perfetto.write_perfetto(result, tmp_path / "t.json").read_text())["traceEvents"]
     counters = defaultdict(list)
     for event in events:

@@ -1,17 +1,15 @@
-"""Traces with tables that the test itself adds."""
+"""Runs whose links change at given times."""
 
-import pyarrow as pa
+import math
 
-from netgraph.trace.result import _from_tables
+import netgraph as ng
 
 
-def with_events(result, events):
-    """A copy whose table `events` has these rows: source, destination, milliseconds and factor."""
-    names, links = result.nodes["name"].to_pylist(), result.links.to_pylist()
-    ids = {(names[link["src"]], names[link["dst"]]): link["link_id"] for link in links}
-    rows = [
-        {"link_id": ids[str(src), str(dst)], "time_ns": ms * 1e6, "factor": factor} for src, dst, ms, factor in events
-    ]
-    schema = pa.schema({"link_id": pa.int32(), "time_ns": pa.float64(), "factor": pa.float64()})
-    tables = {name: result.table(name) for name in result.table_names}
-    return _from_tables(result.summary(), tables | {"events": pa.Table.from_pylist(rows, schema)})
+def simulate_with(work, changes, **options):
+    """`changes` have a source, a destination, milliseconds, and the factor that the link has from then."""
+    events, ends = [], {}
+    for src, dst, ms, factor in sorted(changes, key=lambda change: -change[2]):
+        end, ends[src, dst] = ends.get((src, dst), math.inf), ms
+        lasts = {} if end == math.inf else {"duration": (end - ms) / 1000}
+        events.append({"at": ms / 1000, "links": f"{src}->{dst}", "factor": factor, **lasts})
+    return ng.simulate(work.on(ng.topologies.with_events(work.graph, events)), **options)

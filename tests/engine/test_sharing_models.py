@@ -18,8 +18,9 @@ class Padded(Ideal):
         super().__init__(*arguments)
         self.padding = padding
 
-    def unloaded_time(self, op, route):
-        return super().unloaded_time(op, route) + self.padding
+    def transfer(self, op, route):
+        yield from super().transfer(op, route)
+        yield from self.wait(self.padding)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pytest
 
 import netgraph as ng
 from netgraph.engine import compiled, link_bytes
+from netgraph.engine.compiled import sending_log
 from netgraph.errors import InputError, LimitError
 from tests.support import ENGINES, SHARINGS, column, random_workload
 
@@ -59,6 +60,7 @@ def check_intervals(work, sharing, interval, routing=None):
 @pytest.mark.parametrize("sharing", [*SHARINGS, PACKETS, WORMHOLE])
 def test_intervals_add_up_fit_the_links_and_agree(sharing, monkeypatch):
     monkeypatch.setattr(compiled, "_SLICE", 40)  # so that `auto` widens its interval during the run
+    monkeypatch.setattr(sending_log, "_BATCH", 20)
     for seed in range(8):
         check_intervals(random_workload(seed, bandwidths=(1e9, 2e9, 4e9)), sharing, ["auto", "700 ns"][seed % 2])
 
@@ -109,6 +111,13 @@ def test_the_ideal_time_is_that_of_the_flow_alone(sharing):
             )
             rounding = 0.001 * (2 + flow["bytes"] / 500 * (sharing is WORMHOLE))  # a picosecond for each packet
             assert flow["ideal_ns"] == pytest.approx(ng.simulate(alone, sharing=sharing).makespan_ns, abs=rounding)
+
+
+def test_a_path_that_crosses_a_link_again_takes_it_once():
+    work = ng.Workload(ng.topologies.mesh([2], bandwidth=1e9))
+    work.send(0, 1, 1000, path=[0, 1, 0, 1])
+    result = ng.simulate(work, sharing="hop")
+    assert column(result.flows, "ideal_ns") == [2000] == column(result.flows, "finish_ns")
 
 
 def test_a_sprayed_transfer_alone_is_not_slowed():

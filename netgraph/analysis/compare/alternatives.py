@@ -145,7 +145,11 @@ def _graph(spec: Any, scenario: Scenario, folder: Path) -> nx.Graph:
             spec, folder = document, path.parent
         else:
             spec = {"file": str(path.absolute())}
-    kept = {key: value for key, value in scenario.values.items() if key in ("memories", "faults", "seed")}
+    kept = {
+        key: value
+        for key, value in scenario.values.items()
+        if key in ("memories", "faults", "events", "reroute_after", "seed")
+    }
     return build_graph(Scenario(kept | {"topology": spec}, folder))
 
 

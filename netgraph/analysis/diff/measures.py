@@ -15,7 +15,8 @@ Measures: TypeAlias = dict[str, dict[str, Any]]
 
 
 def path_parts(path: CriticalPath) -> Measures:
-    return {part: {"ns": int(times.sum()) / PS_PER_NS} for part, times in path.parts.items()}
+    times = {"events": 0} | {part: int(times.sum()) for part, times in path.parts.items()}
+    return {part: {"ns": time / PS_PER_NS} for part, time in times.items()}
 
 
 def path_steps(trace: TraceView, path: CriticalPath) -> Measures:

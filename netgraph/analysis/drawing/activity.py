@@ -118,11 +118,11 @@ def capacity_rows(trace: TraceView, events: CapacityEvents) -> tuple[list[str], 
 
 
 def capacity_shares(trace: TraceView, events: CapacityEvents, row: Array, rows: int) -> Array:
-    """[state, row, slot]: the links that are down, slowed and faster, as a share of the row's most at once."""
-    state = np.select([events.factor == 0, events.factor < 1, events.factor > 1], [0, 1, 2], 3)
+    """[state, row, slot]: the links that are down and slowed, as a share of the row's most at once."""
+    state = np.select([events.factor == 0, events.factor < 1], [0, 1], 2)
     edges = np.linspace(0, trace.end, _SLOTS + 1)
-    times = spread(state * rows + row, events.time, events.until, events.until - events.time, 4 * rows, edges)
-    times = times.reshape(4, rows, _SLOTS)[:3]
+    times = spread(state * rows + row, events.time, events.until, events.until - events.time, 3 * rows, edges)
+    times = times.reshape(3, rows, _SLOTS)[:2]
     shares = times / times.sum(axis=0).max(axis=1, keepdims=True).clip(1)
     return np.where(shares > 1e-9, shares, 0)
 

@@ -14,6 +14,7 @@ from netgraph.analysis.drawing.activity import spread
 from netgraph.analysis.trace_view import TraceView, from_ns, largest, numbers_of, route_blocks
 from netgraph.arrays import Array, Ragged, blocks, offsets_of, ranges
 from netgraph.ops.columns import NONE
+from netgraph.topologies.capacity_over_time import resource_factors
 from netgraph.units import PS_PER_S
 
 _ESTIMATED_BINS = 240
@@ -147,12 +148,16 @@ def _groups_crossed(trace: TraceView, group: Array, groups: int) -> tuple[Ragged
 
 
 def _available(trace: TraceView, group: Array, groups: int, edges: Array) -> Array:
-    """By group and bin, the picoseconds at nominal capacity. A shared resource has the mean factor of its links."""
-    resource, events = trace.links.resource, capacity_events(trace)
-    weight, member = 1 / np.bincount(resource)[resource], group != NONE
-    nominal = np.outer(np.bincount(group[member], weight[member], groups), np.diff(edges))
-    link, begin, end, factor, _ = (column[member[events.link]] for column in events)
-    available = nominal + spread(group[link], begin, end, (factor - 1) * weight[link] * (end - begin), groups, edges)
+    """By group and bin, the picoseconds at nominal capacity."""
+    resource = trace.links.resource
+    members = group[(group != NONE) & (resource == np.arange(len(resource)))]
+    nominal = np.outer(np.bincount(members, minlength=groups), np.diff(edges))
+    available = nominal.astype(float)
+    for one, times, factors in resource_factors(trace.changes, resource):
+        if group[one] != NONE:
+            times = np.append(times, trace.end)
+            lost = np.append(0, np.cumsum((1 - factors) * np.diff(times)))
+            available[group[one]] -= np.diff(np.interp(edges, times, lost))
     return np.where(available > 1e-6 * nominal, available, 0)
 
 

@@ -30,7 +30,7 @@ _MOST_CURVES = 6
 _MOST_COSTS = 8
 _MOST_EVENT_LINES = 12
 _BARS, _BINS_PER_BAR = 48, 20  # of the flow times' histogram; their cumulative curve uses the finer bins
-_LINK_STATES = {"link down": "#3b1a66", "link slowed": "#c9b3e6", "link faster": "#9ecae1"}
+_LINK_STATES = {"link down": "#3b1a66", "link slowed": "#c9b3e6"}
 _PHASE_COLOURS = ("#7fcdb0", "#00785a", "#e69f00", "#cc79a7", "#b8a800")
 
 
@@ -134,14 +134,16 @@ def _contention(axes: Axes, shares: Array, span: float, bands: Array) -> None:
 
 def _path_bars(path: CriticalPath, cells: int = 350) -> dict[str, Bars]:
     """The critical path as one strip. Where ops are too fine to see, each part gets its share of the cells."""
-    order = ("idle", "contention", "latency", "transmission", "compute")
+    order = [
+        part for part in ("idle", "contention", "events", "latency", "transmission", "compute") if part in path.parts
+    ]
     ends = np.cumsum(sum(path.parts.values()))
     # Cells sample the path at scattered points, since an even stride would alias with a regular schedule.
     points = (np.arange(cells) + np.arange(cells) * 0.6180339887 % 1) / cells * ends[-1]
     ops = np.searchsorted(ends, points, "right")
     within = np.cumsum([path.parts[part][ops] for part in order], axis=0)
     shown = (within <= points - ends[ops] + within[-1]).sum(axis=0)
-    found = {}
+    found: dict[str, Bars] = {}
     for index, part in enumerate(order):
         begin, end = np.flatnonzero(np.diff(shown == index, prepend=False, append=False)).reshape(-1, 2).T
         found[part] = Bars(np.zeros(len(begin), np.int64), begin / cells, end / cells)
@@ -196,7 +198,7 @@ def flow_times(trace: TraceView) -> Figure:
 
 
 def path_costs(trace: TraceView, explanation: Explanation | None = None) -> Figure:
-    """The critical path's five parts beside the lower bound, then its costliest steps and links."""
+    """The critical path's parts beside the lower bound, then its costliest steps and links."""
     if not trace.makespan_ns:
         return empty_figure("The run took no time.")
     explanation = explanation or explain_path(trace, critical_path(trace))[0]
@@ -211,9 +213,9 @@ def path_costs(trace: TraceView, explanation: Explanation | None = None) -> Figu
     panels = figure.subplots(len(groups), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     for axes, (key, entries) in zip(panels, groups, strict=True):
         left = np.zeros(len(entries))
-        for part, colour in PART_COLOURS.items():
+        for part in parts:
             widths = np.array([entry.get(f"{part}_ns", 0) for entry in entries]) / scale
-            axes.barh(range(len(entries)), widths, 0.72, left, color=colour)
+            axes.barh(range(len(entries)), widths, 0.72, left, color=PART_COLOURS[part])
             left += widths
         prefix = "" if key == "run" else f"{key} "
         axes.set_yticks(range(len(entries)), [prefix + label(entry[key]) for entry in entries])
@@ -225,5 +227,5 @@ def path_costs(trace: TraceView, explanation: Explanation | None = None) -> Figu
     side = "right" if explanation.lower_bound_ns > 0.15 * trace.makespan_ns else "left"
     panels[0].text(bound, -0.8, "lower bound", ha=side, va="bottom")
     panels[-1].set_xlabel(f"time on the critical path ({unit})")
-    _legend(figure, {part: colour for part, colour in PART_COLOURS.items() if parts[part]})
+    _legend(figure, {part: colour for part, colour in PART_COLOURS.items() if parts.get(part)})
     return figure

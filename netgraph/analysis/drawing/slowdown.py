@@ -54,8 +54,7 @@ def _transfers(trace: TraceView) -> tuple[Array, Array, bool]:
         alone = from_ns(trace.option("ideal_ns", 0.0))
     first_parts = np.flatnonzero(np.diff(trace.op[flows], prepend=-1))
     size = np.add.reduceat(trace.size * (trace.routes.counts[trace.route] > 0), first_parts)
-    took, alone = (
-        np.maximum.reduceat(times, first_parts) for times in (trace.finish[flows] - trace.ready[flows], alone)
-    )
+    took = np.maximum.reduceat(trace.finish[flows], first_parts) - trace.ready[first_parts]
+    alone = np.maximum.reduceat(alone, first_parts)
     kept = (size > 0) & (alone > 0)
     return size[kept], took[kept] / alone[kept], is_estimate

@@ -1,5 +1,6 @@
 """Times that the run could not have beaten, however its ops had been ordered."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, distinct_pairs
 from netgraph.ops.columns import NONE
-from netgraph.units import PS_PER_NS
+from netgraph.topologies.capacity_over_time import least_time, resource_factors
+from netgraph.units import PS_PER_NS, PS_PER_S
 
 
 def lower_bounds(trace: TraceView, path: Array) -> list[dict[str, Any]]:
@@ -33,6 +35,8 @@ def _longest_chain(trace: TraceView, path: Array) -> tuple[float, str]:
     if not len(trace.op):
         return 0.0, ""
     total = trace.finish - trace.contention - np.where(trace.after == NONE, 0, trace.ready)
+    if len(trace.changes.time):  # at another time, a flow might have missed the events
+        total -= trace.lost_to_events[0]
     back = trace.after.copy()
     total[path], back[path] = np.cumsum(total[path]), NONE  # usually the deepest chain, and already in order
     # Pointer doubling: after k rounds a row has summed the 2^k ops before it.
@@ -62,5 +66,13 @@ def _busiest_node(trace: TraceView, flow_ends: Array, link_ends: Array) -> tuple
     nodes, resources, _ = distinct_pairs(link_ends, links.resource)
     offered = np.bincount(nodes, links.capacity[resources], len(links.names))
     moved = np.bincount(flow_ends, np.where(leaves_node, trace.wire_bytes, 0), len(links.names))
-    seconds = moved / np.where(offered > 0, offered, np.inf)
-    return float(seconds.max()) * 1e9, f"node {links.names[seconds.argmax()]}"
+    needed = moved / np.where(offered > 0, offered, np.inf) * PS_PER_S
+    steps = defaultdict(list)  # by node: when its resources change, and by what share of all that it is offered
+    for resource, times, factors in resource_factors(trace.changes, links.resource):
+        for node in nodes[resources == resource].tolist():
+            steps[node].append((times, np.diff(factors, prepend=1) * links.capacity[resource] / offered[node]))
+    for node, own in steps.items():
+        times, which = np.unique(np.concatenate([times for times, _ in own]), return_inverse=True)
+        factors = 1 + np.bincount(which, np.concatenate([changes for _, changes in own])).cumsum()
+        needed[node] = least_time(times, np.where(factors > 1e-12, factors, 0), needed[node])
+    return float(needed.max()) / PS_PER_NS, f"node {links.names[needed.argmax()]}"

@@ -17,7 +17,7 @@ class CriticalPath(NamedTuple):
     """Arrays have an entry for each row, and times are picoseconds."""
 
     rows: Array  # first to last
-    parts: dict[str, Array]  # together they sum to the makespan
+    parts: dict[str, Array]  # those of PARTS and, if links changed, `events`. Together they sum to the makespan
     software_latency: Array  # of its latency
     shared_time: Array  # of its transmission: that of the rest of its transfer or collective, on `shared_link`
     shared_link: Array
@@ -38,6 +38,8 @@ def critical_path(trace: TraceView, last: int | None = None) -> CriticalPath:
     transmission, latency, software = np.zeros((3, len(rows)), np.int64)
     latency[is_flow] = trace.latency(flows)
     transmission[is_flow] = (finish[is_flow] - trace.requested[flows] - latency[is_flow] - contention[is_flow]).clip(0)
+    events = trace.lost_to_events[0][rows] if len(trace.changes.time) else np.zeros(len(rows), np.int64)
+    transmission = (transmission - events).clip(0)
     software[is_flow] = np.where(trace.from_library[flows], trace.requested[flows] - trace.ready[flows], 0)
     latency += software
     if trace.sharing.transport.ack:  # what follows a flow waits for its acknowledgement
@@ -46,8 +48,10 @@ def critical_path(trace: TraceView, last: int | None = None) -> CriticalPath:
     is_split = trace.behind_own_parts[rows] > shared
     link[is_split], shared[is_split] = _limiting_links(trace, rows[is_split]), trace.behind_own_parts[rows[is_split]]
     transmission, contention = transmission + shared, contention - shared
-    idle = np.diff(finish, prepend=0) - compute - transmission - latency - contention
+    idle = np.diff(finish, prepend=0) - compute - transmission - latency - contention - events
     parts = dict(zip(PARTS, (compute, transmission, latency, contention, idle), strict=True))
+    if len(trace.changes.time):
+        parts["events"] = events
     return CriticalPath(rows, parts, software, shared, link)
 
 

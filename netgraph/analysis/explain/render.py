@@ -55,6 +55,8 @@ def best_change(changes: list[dict[str, Any]]) -> str:
 
 
 def _change(change: dict[str, Any]) -> str:
+    if change["kind"] == "events":
+        return "a run without the events"
     how = "twice the bandwidth" if change["attribute"] == "bandwidth" else "half the latency"
     return f"{change['kind']} {change['name']} with {how}"
 
@@ -84,17 +86,25 @@ def tables(figures: dict[str, Any]) -> list[Rows]:
     classes = costs("link classes", "link_class", figures["link_classes"] if len(figures["link_classes"]) > 1 else [])
     nodes = costs("nodes on the path", "node", figures["nodes"])
     steps = costs("steps on the path", "step", figures["steps"])
-    delays = [["step", "waited behind", "on the path (estimate)", "over all its ops", "most at"]]
+    delays = [["step", "waited behind", "on the path (estimate)", "upper bound", "over all its ops", "most at"]]
     between_steps = [delay for delay in figures["delays"] if delay["by"] != delay["step"]][:3]
     for place, delay in enumerate(figures["delays"]):
         if place < _MOST_ROWS or delay in between_steps:
             by = "itself" if delay["by"] == delay["step"] else delay["by"] or "(not followed)"
-            times = format_ns(delay["time_ns"]), format_ns(delay["all_ops_ns"])
+            times = [format_ns(delay[key]) for key in ("time_ns", "upper_bound_ns", "all_ops_ns")]
             delays.append([delay["step"], by, *times, delay["where"]])
+    events = [["events on the path", "time (estimate)", "share", "down for", "slowed for"]]
+    for one in figures["events"][:_MOST_ROWS]:
+        events.append([one["link"], *cost(one["time_ns"]), format_ns(one["down_ns"]), format_ns(one["slowed_ns"])])
+    stalls = [["longest stalls", "step", "from", "to", "time", "at", "rerouted"]]
+    for one in figures["stalls"][:_MOST_ROWS]:
+        flow = f"op {one['op_id']}", one["step"], one["src"], one["dst"]
+        stalls.append([*flow, format_ns(one["stalled_ns"]), one["link"], "yes" if one["rerouted"] else "no"])
     changes = [["what if", "links", "makespan", "gain", "share"]]
     for one in figures["what_if"]:
         changes.append([_change(one), f"{one['links']:,}", format_ns(one["makespan_ns"]), *cost(one["gain_ns"])])
-    return [table for table in (path, bounds, links, classes, nodes, steps, delays, changes) if len(table) > 1]
+    every = path, bounds, events, stalls, links, classes, nodes, steps, delays, changes
+    return [table for table in every if len(table) > 1]
 
 
 def as_text(figures: dict[str, Any]) -> str:

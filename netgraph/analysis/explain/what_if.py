@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
 
 from netgraph.aliases import RoutingSpec
@@ -19,6 +20,7 @@ from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
 from netgraph.scenario import Scenario, ScenarioLike, build_graph, build_workload, load_scenario
 from netgraph.scenario.running import routing_of
+from netgraph.topologies.fabric import LINK_EVENTS, Fabric
 from netgraph.trace.result import Result
 from netgraph.units import PS_PER_S, format_ns
 
@@ -57,6 +59,8 @@ def candidates(evidence: Evidence) -> list[Change]:
         link = int(latency.argmax())
         if latency[link] > _LATENCY_MATTERS * trace.end:
             changes.append(Change("link", links.name(link), np.array([link]), "latency"))
+    if len(trace.changes.time):
+        changes.append(Change("events", "none", np.unique(trace.changes.link), "events"))
     return changes
 
 
@@ -82,23 +86,33 @@ def rank_changes(
     for done, change in enumerate(changes):
         if progress:
             progress(done + 1, len(changes) + 1)
-        graph, faster = fabric.graph.copy(), change.links
-        if change.attribute == "bandwidth":  # links that share a resource must go on agreeing
-            faster = np.flatnonzero(np.isin(links.resource, links.resource[faster]))
-        values = 2 * fabric.bandwidth if change.attribute == "bandwidth" else fabric.latency / (2 * PS_PER_S)
-        for link in faster.tolist():
-            edge = graph.edges[fabric.labels[links.src[link]], fabric.labels[links.dst[link]]]
-            edge[change.attribute] = float(values[link])
-        if (change.kind, change.name, change.attribute) == _FASTER_NICS and "nic_bandwidth" in graph.graph:
-            graph.graph["nic_bandwidth"] *= 2  # or `nccl` would take the GPU's PCIe link to be too slow for such a NIC
-        with context(f"with {change.kind} {change.name} twice as fast"):
+        graph, changed = _without_events(fabric) if change.kind == "events" else _faster(fabric, change)
+        with context("without the events" if change.kind == "events" else f"with {change.kind} {change.name} faster"):
             makespan = run(work.on(graph)).makespan_ns
         ranked.append(
-            {"kind": change.kind, "name": change.name, "attribute": change.attribute, "links": len(faster)}
+            {"kind": change.kind, "name": change.name, "attribute": change.attribute, "links": changed}
             | {"makespan_ns": makespan, "gain_ns": trace.makespan_ns - makespan}
             | {"speedup": trace.makespan_ns / makespan if makespan else None}
         )
     return sorted(ranked, key=lambda change: (change["makespan_ns"], change["links"]))
+
+
+def _faster(fabric: Fabric, change: Change) -> tuple[nx.DiGraph, int]:
+    """A copy of the graph with the change, and how many links it has touched."""
+    graph, faster = fabric.graph.copy(), change.links
+    if change.attribute == "bandwidth":  # links that share a resource must go on agreeing
+        faster = np.flatnonzero(np.isin(fabric.resource, fabric.resource[faster]))
+    values = 2 * fabric.bandwidth if change.attribute == "bandwidth" else fabric.latency / (2 * PS_PER_S)
+    for link in faster.tolist():
+        graph.edges[fabric.edge(link)][change.attribute] = float(values[link])
+    if (change.kind, change.name, change.attribute) == _FASTER_NICS and "nic_bandwidth" in graph.graph:
+        graph.graph["nic_bandwidth"] *= 2  # or `nccl` would take the GPU's PCIe link to be too slow for such a NIC
+    return graph, len(faster)
+
+
+def _without_events(fabric: Fabric) -> tuple[nx.DiGraph, int]:
+    graph = fabric.graph.copy()
+    return graph, sum(edge.pop(LINK_EVENTS, None) is not None for _, _, edge in graph.edges(data=True))
 
 
 def _workload(result: Result, what_if: WhatIf, routing: RoutingSpec) -> tuple[Workload, RoutingSpec, Scenario | None]:

@@ -48,7 +48,7 @@ _MOST_SWEEP_FIGURES = 4
 _MOST_CHANGES = 200  # in each table of a diff
 _MOST_SCENARIO_CHARACTERS = 20_000
 
-_ABOUT_PATH = "The chain of ops that ends last. Its five parts sum to the makespan."
+_ABOUT_PATH = "The chain of ops that ends last. Its parts sum to the makespan."
 _ABOUT_TIMELINE = "A row is coloured while any of its ops is under way. Contention fills the share that its flows lose."
 _ABOUT_RATES = "The payload that links carried in each interval, as a share of their capacity at that time."
 _ABOUT_ESTIMATE = (

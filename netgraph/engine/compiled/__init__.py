@@ -1,26 +1,31 @@
 """The compiled engine: the SimPy engine's twin in Numba. Importing it imports Numba.
 
-Each sharing model has a file of its name here. Its `run(plan, state, sharing, budget)` works for about `budget` hops
-at a time, and then yields why it stopped.
+Each sharing model has a file of its name here, whose class `Model` is its `Kernels`.
 """
 
+from collections.abc import Sequence
 from importlib import import_module
 
 import networkx as nx
 import numpy as np
 
 from netgraph.arrays import Ragged
+from netgraph.engine.compiled.changing_run import ChangingRun
+from netgraph.engine.compiled.detours import Detours
 from netgraph.engine.compiled.jit import announcing
-from netgraph.engine.compiled.sending_log import add_entries, take_log
-from netgraph.engine.compiled.state import FINISHED, INTERVAL, OVERFLOW, PAUSED, new_state
+from netgraph.engine.compiled.kernels import Kernels
+from netgraph.engine.compiled.sending_log import SendingLog
+from netgraph.engine.compiled.state import FINISHED, OVERFLOW, PAUSED
 from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan, Timings, make_plan
+from netgraph.engine.rerouting import Rerouter
 from netgraph.engine.simpy_engine import Progress
 from netgraph.errors import StalledError
 from netgraph.limits import past_the_clock
 from netgraph.ops.workload import Workload
 from netgraph.routing import shortest
+from netgraph.topologies.link_changes import link_changes
 
 # Kernels return to Python after about this many hops, some 50 ms, so that Ctrl-C is heard.
 _SLICE = 2_000_000
@@ -29,34 +34,48 @@ _warm: set[str] = set()
 
 
 def run_compiled(
-    plan: Plan, sharing: SharingModel, progress: Progress | None = None, link_bytes: LinkBytes | None = None
+    plan: Plan,
+    sharing: SharingModel,
+    rerouter: Rerouter,
+    steps: Sequence[str],
+    progress: Progress | None = None,
+    link_bytes: LinkBytes | None = None,
 ) -> Timings:
     plan, total = plan._replace(fabric=plan.engine_fabric(sharing)), plan.after.rows
-    # A kernel logs less than it spends of its budget, and its last event at most four entries for each row.
-    state = new_state(plan, _SLICE + 4 * total if link_bytes else 0)
-    if link_bytes:
-        state.counters[INTERVAL] = link_bytes.width
-    for status in import_module(f"{__name__}.{sharing.name}").run(plan, state, sharing, _SLICE):
-        if link_bytes and status != OVERFLOW:
-            add_entries(link_bytes, state, take_log(state))
-        if status != PAUSED:
-            break
-        if progress:
-            progress(int(state.counters[FINISHED]), total)
+    changes = len(link_changes(rerouter.fabric).time)
+    # A kernel logs less than its budget, and then its last event: at most four entries a row, or one for each change.
+    detours = Detours(plan, rerouter, _SLICE + 4 * total + changes if link_bytes else 0)
+    kernels: Kernels = import_module(f"{__name__}.{sharing.name}").Model(detours.live_plan, detours.state, sharing)
+    detours.on_change = kernels.on_detours
+    changing = ChangingRun(plan, detours, kernels, rerouter, steps) if changes else None
+    log = link_bytes and SendingLog(link_bytes, sharing.stores_and_forwards and detours.may_change)
+    if log:
+        log.collect(detours.state)
+    status, finished = PAUSED, 0
+    while status == PAUSED:
+        status = changing.advance(_SLICE) if changing else kernels.advance(detours.state, _SLICE)
+        state = detours.state
+        if log and status != OVERFLOW:
+            log.collect(state)
+        if progress and status == PAUSED and state.counters[FINISHED] > finished:
+            progress(finished := int(state.counters[FINISHED]), total)
     if status == OVERFLOW:
         raise past_the_clock("the end of the run")
     if state.counters[FINISHED] != total:
         raise StalledError(f"the engine stopped with {total - state.counters[FINISHED]:,} ops outstanding")
+    if log:
+        log.add_up(state, changing.cuts if changing else [])
     out, load = state.out, state.net.resources["load"].copy()
     routes = Ragged(state.net.first_hop, state.net.hops.view(np.int32)) if plan.next_hops else None
     out = out._replace(after=out.after.view(np.int32), route=out.route.view(np.int32))
-    return out._replace(load=load, routes=routes, sent=out.sent if "balanced" in plan.rows else None)
+    out = out._replace(load=load, routes=routes, sent=out.sent if "balanced" in plan.rows else None)
+    return changing.completed(out) if changing else out
 
 
 def warm_up(sharing: SharingModel) -> None:
     """Load or compile a model's kernels by running an empty workload, so that start-up is timed apart."""
     if sharing.name not in _warm:
         with announcing():
-            plan = make_plan(Workload(nx.empty_graph(1)), shortest(), sharing, 0)
-            run_compiled(plan, sharing)
+            work, routing = Workload(nx.empty_graph(1)), shortest()
+            run_compiled(make_plan(work, routing, sharing, 0), sharing, Rerouter(work.fabric, routing, sharing, 0), [])
         _warm.add(sharing.name)

@@ -7,7 +7,20 @@ import numpy as np
 from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push
 from netgraph.engine.compiled.jit import inline, unsigned
 from netgraph.engine.compiled.selection import is_walking, options_of, select, set_cost
-from netgraph.engine.compiled.state import DONE, FINISHED, LATEST, OVERFLOW, STAMP, Net, Ops, State
+from netgraph.engine.compiled.state import (
+    DONE,
+    FINISHED,
+    LATEST,
+    OVERFLOW,
+    RETRYING,
+    STAMP,
+    UNDER_WAY,
+    WAITING,
+    Net,
+    Ops,
+    State,
+)
+from netgraph.engine.selection import LEAST_FACTOR
 from netgraph.limits import MAX_TIME_PS
 from netgraph.ops.columns import COMPUTE, NONE, TRANSFER
 
@@ -114,9 +127,12 @@ def admit(state: State, row: int, now: int) -> tuple[int, float, bool, bool]:
     names a resource twice.
     """
     ops, net = state.ops, state.net
-    if len(ops.choices):
+    if len(ops.choices) and not is_retrying(state, row):
         _choose_route(state, row, now)
+    if len(state.changes.stage) and state.changes.stage[row] == WAITING:
+        state.changes.stage[row] = UNDER_WAY
     size, stamp = wire_bytes(ops, row), new_stamp(state)
+    new_load = 0.0 if is_retrying(state, row) else size
     latency, rate, slowest_link, repeats = extra_latency(ops, row), np.inf, NONE, False
     for hop in hops_of(net, state.out.route[row]):
         link = net.links[net.hops[hop]]
@@ -125,7 +141,7 @@ def admit(state: State, row: int, now: int) -> tuple[int, float, bool, bool]:
             rate, slowest_link = link.bandwidth, net.hops[hop]
         resource = net.resources[link.resource]
         if first_visit(resource, stamp):
-            resource.load += size
+            resource.load += new_load
         else:
             repeats = True
     moves = size > 0 and slowest_link != NONE
@@ -134,20 +150,39 @@ def admit(state: State, row: int, now: int) -> tuple[int, float, bool, bool]:
 
 
 @inline
-def _choose_route(state: State, row: int, now: int) -> None:
-    """Take finished flows off the backlogs, then put this one on its least loaded route."""
-    ops, route = state.ops, state.out.route
+def is_retrying(state: State, row: int) -> bool:
+    """Whether a row's event has come round again, after a question to Python."""
+    return len(state.changes.stage) > 0 and state.changes.stage[row] == RETRYING
+
+
+@inline
+def cost_factor(state: State, link: int) -> float:
+    return max(state.changes.live_factor[link], LEAST_FACTOR) if len(state.changes.live_factor) else 1.0
+
+
+@inline
+def take_off_backlogs(state: State, now: int) -> None:
+    """Those of the flows that have finished or been cut."""
     while True:
         time, left, source = peek(state.leaving)
         if time > now:
             break
         drop(state.leaving, source)
-        if ops.kind[left] == TRANSFER:
-            _route_backlog(state, left, route[left], -1)
+        if state.ops.kind[left] == TRANSFER:
+            _route_backlog(state, left, state.out.route[left], -1)
+
+
+@inline
+def _choose_route(state: State, row: int, now: int) -> None:
+    """Put a flow on its least loaded route."""
+    ops, route = state.ops, state.out.route
+    take_off_backlogs(state, now)
     while is_walking(state.walks, row):
         for option in options_of(state.walks, row):
-            resource = state.net.resources[state.net.links[state.walks.options[option].link].resource]
-            set_cost(state.walks, row, option, resource.backlog, duration(wire_bytes(ops, row), resource.capacity))
+            link = state.walks.options[option].link
+            resource = state.net.resources[state.net.links[link].resource]
+            sending = duration(wire_bytes(ops, row), resource.capacity)
+            set_cost(state.walks, row, option, resource.backlog, sending, cost_factor(state, link))
         take_option(state, row, select(state.walks, row))
     if ops.choices[row] > 1:
         first, least = unsigned(route[row]), (np.inf, np.inf)
@@ -175,6 +210,7 @@ def _route_backlog(state: State, row: int, route: int, change: int) -> tuple[flo
         resource = net.resources[net.links[net.hops[hop]].resource]
         if first_visit(resource, stamp):
             time = duration(wire_bytes(state.ops, row), resource.capacity)
-            worst, total = max(worst, float(resource.backlog + time)), total + (resource.backlog + time)
+            cost = (resource.backlog + time) / cost_factor(state, net.hops[hop])
+            worst, total = max(worst, cost), total + cost
             resource.backlog += change * time
     return worst, total

@@ -1,11 +1,11 @@
 """`fair`: flows drain at the rates that `maxmin` gives, and finish when nothing remains."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netgraph.arrays import Array
+from netgraph.engine.compiled.changing_links import apply_changes, has_changes, must_pause, pass_dead_links, stage_of
 from netgraph.engine.compiled.engine import (
     admit,
     duration,
@@ -17,11 +17,14 @@ from netgraph.engine.compiled.engine import (
     max_rate,
     new_stamp,
     run_task,
+    take_off_backlogs,
     wire_bytes,
 )
 from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push
+from netgraph.engine.compiled.growing import GrowingArray
 from netgraph.engine.compiled.heap import Heap, heapify, new_heap, put, sift_down, sift_up
-from netgraph.engine.compiled.jit import helper, inline, kernel, record, unsigned
+from netgraph.engine.compiled.jit import announcing, helper, inline, kernel, record, unsigned
+from netgraph.engine.compiled.kernels import Kernels
 from netgraph.engine.compiled.maxmin import (
     CHANGED,
     SERVICE,
@@ -37,7 +40,22 @@ from netgraph.engine.compiled.maxmin import (
 )
 from netgraph.engine.compiled.selection import is_walking
 from netgraph.engine.compiled.sending_log import log_sending
-from netgraph.engine.compiled.state import FULL, INTERVAL, PAUSED, Net, State
+from netgraph.engine.compiled.state import (
+    APPLIED,
+    ASKING,
+    FULL,
+    INTERVAL,
+    LOGGED,
+    NEW_FACTOR,
+    NEXT_CHANGE,
+    PAUSED,
+    PAUSED_AT,
+    PAUSED_ROW,
+    REFRESH,
+    STALLED,
+    Net,
+    State,
+)
 from netgraph.engine.models import SharingModel
 from netgraph.engine.models.fair import HALF
 from netgraph.engine.plan import Plan
@@ -62,6 +80,8 @@ PART = record(first="i4", slot="i4", has_changed="?")
 
 # Counters. SLOTS and INTERVALS count those ever used.
 NOW, DRAINING, SLOTS, FREE_SLOT, INTERVALS, FREE_INTERVAL = range(6)
+# Where links change: the changes that the solver has had, the flows at a dead link, and whether they may now be cut.
+REFRESHED, STALLED_FLOWS, MAY_CUT = range(6, 9)
 
 FIRST_SLOTS = 1 << 21  # only pages that are used take memory
 
@@ -84,22 +104,54 @@ class FairState(NamedTuple):
     logged: Array  # by row: the bytes that are in `State.log`
 
 
-def run(plan: Plan, state: State, sharing: SharingModel, budget: int) -> Iterator[int]:
-    fair = _new_fair_state(plan, state, sharing)
-    while True:
-        status = _advance(state, fair, budget)
+class Model(Kernels):
+    def __init__(self, plan: Plan, state: State, sharing: SharingModel) -> None:
+        self.plan, self.fair = plan, _new_fair_state(plan, state, sharing)
+        self._paths = GrowingArray(self.fair.solver.paths)
+        if len(state.changes.stage):  # only such runs need these two compiled
+            with announcing():
+                _refresh(state, self.fair)
+                _cut(state, self.fair, self.fair.drained[:0])
+
+    def advance(self, state: State, budget: int) -> int:
+        status = _advance(state, self.fair, budget)
         if status == FULL:
-            fair = _grown(fair)
-        yield PAUSED if status == FULL else status
+            self.fair = _grown(self.fair)
+        elif status == REFRESH:
+            _refresh(state, self.fair)
+        return PAUSED if status in (FULL, REFRESH) else status
+
+    def on_detours(self, state: State, rows: Array, first_route: int) -> None:
+        solver, values = self.fair.solver, self.plan.values
+        if first_route != NONE:
+            paths = self._paths.append(np.empty(len(state.net.hops) - len(solver.paths), np.uint32))
+            _resource_paths(state, paths, first_route)
+            self.fair = self.fair._replace(solver=solver._replace(paths=paths))
+        if len(self.fair.services):
+            self.fair.services["weight"][rows] = values("weight", rows) * values("share", rows)
+
+    def stalled_flows(self, state: State) -> tuple[Array, Array]:
+        draining = self.fair.dues.items[: self.fair.counts[DRAINING]]
+        is_stalled, flows, parts = self.fair.solver.flows["limit"][draining] == 0, self.fair.flows, self.fair.parts
+        if len(parts) and is_stalled.any():
+            first = parts["first"][flows["row"][draining]]
+            is_stalled &= ~np.isin(first, first[~is_stalled])
+        stalled = np.sort(flows[draining[is_stalled]], order="row")
+        return stalled["row"], stalled["remaining"]
+
+    def cut(self, state: State, rows: Array) -> None:
+        draining = self.fair.dues.items[: self.fair.counts[DRAINING]]
+        _cut(state, self.fair, draining[np.isin(self.fair.flows["row"][draining], rows)])
 
 
 def _new_fair_state(plan: Plan, state: State, sharing: SharingModel) -> FairState:
     net, rows = state.net, len(state.ops.kind)
     slots = min(rows + 1, FIRST_SLOTS)
     paths = net.hops  # as long as every hop is a resource of its own
-    if _resource_paths(state, paths[:0]) or len(net.resources) < len(net.links) or len(state.walks.state):
+    routes_may_grow = len(state.walks.state) or len(state.changes.stage)
+    if _resource_paths(state, paths[:0], 0) or len(net.resources) < len(net.links) or routes_may_grow:
         paths = np.empty(len(paths), np.uint32)
-        _resource_paths(state, paths)
+        _resource_paths(state, paths, 0)
     services = _services(plan)
     return FairState(
         new_solver(net.resources["capacity"], paths, slots, 16 * slots, len(services) > 0),
@@ -108,7 +160,7 @@ def _new_fair_state(plan: Plan, state: State, sharing: SharingModel) -> FairStat
         np.empty(slots, np.uint32),
         np.empty(8 * slots, BOTTLENECK_INTERVAL),
         np.zeros(rows, bool),
-        np.array([0, 0, 0, NONE, 0, NONE]),
+        np.array([0, 0, 0, NONE, 0, NONE, 0, 0, 0]),
         services,
         _parts(plan),
         np.empty(0) if state.out.sent is None else state.out.sent,
@@ -156,10 +208,10 @@ def _grown(fair: FairState) -> FairState:
 
 
 @kernel
-def _resource_paths(state: State, paths: Array) -> bool:
+def _resource_paths(state: State, paths: Array, first_route: int) -> bool:
     """Whether any route names a resource twice. Unless `paths` is empty, writes the routes there as resources."""
     repeats = False
-    for route in range(len(state.net.first_hop) - 1):
+    for route in range(first_route, len(state.net.first_hop) - 1):
         repeats |= _resource_path(state, paths, route)
     return repeats
 
@@ -179,18 +231,25 @@ def _resource_path(state: State, paths: Array, route: int) -> bool:
 @kernel
 def _advance(state: State, fair: FairState, budget: int) -> int:
     counts = fair.counts
-    while budget > 0:
+    while budget > state.counters[LOGGED]:
         time, row, source = peek(state.events)
-        if time > counts[NOW]:
+        if time > counts[NOW] or state.counters[NEXT_CHANGE] <= time:
             # Nothing more is admitted in this picosecond: settle the rates, and move on to the next event.
             budget -= 1 + solve(fair.solver) + _reschedule(state, fair)
-            due = fair.dues.keys[0] if counts[DRAINING] else NEVER
-            if min(time, due) > MAX_TIME_PS:
+            due, change = fair.dues.keys[0] if counts[DRAINING] else NEVER, state.counters[NEXT_CHANGE]
+            if counts[MAY_CUT]:
+                counts[MAY_CUT], state.counters[PAUSED_AT], state.counters[PAUSED_ROW] = 0, counts[NOW], NONE
+                return STALLED
+            if min(time, due) > MAX_TIME_PS and (change == NEVER or not counts[DRAINING]):
                 return end_status(state, min(time, due))
-            counts[NOW] = min(time, due)
-            if due <= time:
+            counts[NOW] = min(time, due, change)
+            if due == counts[NOW]:
                 _drain(state, fair)
+            if change == counts[NOW] and _apply_changes(state, fair):
+                return REFRESH
             continue
+        if must_pause(state, row, time):
+            return STALLED
         if fair.admitted[row]:
             if not _enter(state, fair, row):
                 return FULL
@@ -210,7 +269,9 @@ def _advance(state: State, fair: FairState, budget: int) -> int:
             fair.admitted[row] = True
             push(state.events, later(later(time, latency), _forwarding_time(state, fair, row)), row)
         else:
-            finish(state, row, _acknowledged(state, fair, row, later(time, latency)))
+            arrival = later(pass_dead_links(state, row, time), latency)
+            if stage_of(state, row) < ASKING:
+                finish(state, row, _acknowledged(state, fair, row, arrival))
     return PAUSED
 
 
@@ -219,7 +280,9 @@ def _forwarding_time(state: State, fair: FairState, row: int) -> int:
     time, hops = 0, hops_of(state.net, state.out.route[row])
     if len(fair.packet):
         for hop in range(hops.start + 1, hops.stop):
-            time = later(time, duration(fair.packet[row], fair.line_rate[state.net.hops[hop]]))
+            link = state.net.hops[hop]
+            factor = state.changes.live_factor[link] if has_changes(state) else 1.0
+            time = later(time, duration(fair.packet[row], fair.line_rate[link] * (factor or 1.0)))
     return time
 
 
@@ -242,11 +305,18 @@ def _slowest_link(net: Net, route: int) -> int:
 
 
 @inline
+def _own_limit(state: State, row: int) -> int:
+    """The link that sets a flow's rate when nothing contends, unless its own `max_rate` does."""
+    slowest = _slowest_link(state.net, state.out.route[row])
+    return slowest if state.net.links[slowest].bandwidth <= max_rate(state.ops, row) else NONE
+
+
+@inline
 def _enter(state: State, fair: FairState, row: int) -> bool:
     """Start a flow draining. If there is no room for it, change nothing and say so."""
     net, counts, route = state.net, fair.counts, state.out.route[row]
     slot = counts[SLOTS] if counts[FREE_SLOT] == NONE else counts[FREE_SLOT]
-    hops, link = hops_of(net, route), state.out.bottleneck[row]
+    hops, link = hops_of(net, route), _own_limit(state, row) if has_changes(state) else state.out.bottleneck[row]
     limit = max_rate(state.ops, row) if link == NONE else net.links[link].bandwidth
     # A flow can be limited by each of its links in turn, and by its own `max_rate`.
     intervals = fair.solver.counts[USES] + counts[DRAINING] + len(hops) + 1
@@ -266,6 +336,8 @@ def _enter(state: State, fair: FairState, row: int) -> bool:
     flow.limited_by, flow.limited_since, flow.limited_for = link, counts[NOW], NONE
     if len(fair.parts):
         fair.parts[row].slot, fair.parts[fair.parts[row].first].has_changed = slot, True
+    if not limit:
+        _count_stall(state, fair, row, 1)
     put(fair.dues, counts[DRAINING], NEVER, slot)
     counts[DRAINING] += 1
     return True
@@ -362,8 +434,7 @@ def _limiting_link(state: State, fair: FairState, slot: int) -> int:
     for hop in range(flow.first, flow.first + flow.hops):
         if is_limited_by(solver, slot, solver.shares[solver.paths[hop]]):
             return state.net.hops[hop]
-    slowest = _slowest_link(state.net, state.out.route[row])
-    return slowest if state.net.links[slowest].bandwidth <= max_rate(state.ops, row) else NONE
+    return _own_limit(state, row)
 
 
 @inline
@@ -418,16 +489,97 @@ def _drain(state: State, fair: FairState) -> None:
         drained, counts[DRAINING] = drained + 1, size
     # Backwards, ties lie more or less in the order they entered, the order that the event queue takes quickest.
     for index in range(drained - 1, -1, -1):
-        slot = fair.drained[unsigned(index)]
-        flow = fair.flows[slot]
-        link = flow.limited_by if flow.limited_for == NONE else _longest_bottleneck(state, fair, slot)
-        state.out.bottleneck[flow.row] = link
-        if len(state.log):
-            _log_progress(state, fair, flow)
-        if len(fair.parts):
-            fair.sent[flow.row] = wire_bytes(state.ops, flow.row) - _remaining(flow, counts[NOW])
-            fair.parts[flow.row].slot = NONE
-        finish(state, flow.row, _acknowledged(state, fair, flow.row, counts[NOW]))
-        remove_flow(fair.solver, slot)
-        flow.next_free, counts[FREE_SLOT] = counts[FREE_SLOT], slot
+        row = _remove(state, fair, unsigned(fair.drained[unsigned(index)]))
+        finish(state, row, _acknowledged(state, fair, row, counts[NOW]))
     sweep(fair.solver)
+
+
+@inline
+def _remove(state: State, fair: FairState, slot: int) -> int:
+    """Free the slot of a flow that has left the heap, and give its row."""
+    flow, counts = fair.flows[slot], fair.counts
+    link = flow.limited_by if flow.limited_for == NONE else _longest_bottleneck(state, fair, slot)
+    state.out.bottleneck[flow.row] = link
+    if len(state.log):
+        _log_progress(state, fair, flow)
+    if len(fair.parts):
+        fair.sent[flow.row] = wire_bytes(state.ops, flow.row) - _remaining(flow, counts[NOW])
+        fair.parts[flow.row].slot = NONE
+    if not fair.solver.flows[slot].limit:
+        _count_stall(state, fair, flow.row, -1)
+    remove_flow(fair.solver, slot)
+    flow.next_free, counts[FREE_SLOT] = counts[FREE_SLOT], slot
+    return flow.row
+
+
+@inline
+def _count_stall(state: State, fair: FairState, row: int, change: int) -> None:
+    """A flow begins a stall (1) or ends one (-1). Its `stalled` time is the ends less the beginnings."""
+    state.changes.stalled[row] -= change * fair.counts[NOW]
+    fair.counts[STALLED_FLOWS] += change
+    fair.counts[MAY_CUT] |= change > 0 and state.changes.reroutes
+
+
+@helper
+def _apply_changes(state: State, fair: FairState) -> bool:
+    """Says whether a resource that has flows has changed. The rest are dealt with here."""
+    counts, needs_refresh = fair.counts, False
+    counts[REFRESHED] = state.counters[APPLIED]
+    apply_changes(state, counts[NOW])
+    counts[MAY_CUT] = counts[STALLED_FLOWS] > 0 and state.changes.reroutes
+    for index in range(counts[REFRESHED], state.counters[APPLIED]):
+        if state.changes.timeline[index].kind == NEW_FACTOR:
+            link = state.net.links[state.changes.timeline[index].link]
+            if fair.solver.shares[link.resource].count:
+                needs_refresh = True
+            else:
+                _set_capacity(state, fair, link)
+    return needs_refresh
+
+
+@inline
+def _set_capacity(state: State, fair: FairState, link: Any) -> None:
+    """It is never 0. The flows on a dead link have a limit of 0."""
+    if link.bandwidth:
+        fair.solver.shares[link.resource].capacity = link.bandwidth * state.net.resources[link.resource].lanes
+
+
+@kernel
+def _refresh(state: State, fair: FairState) -> None:
+    """Give the resources that have changed their capacities, and their flows new limits. The flows leave and return."""
+    solver, slots = fair.solver, fair.drained
+    for index in range(fair.counts[REFRESHED], state.counters[APPLIED]):
+        if state.changes.timeline[index].kind != NEW_FACTOR:
+            continue
+        changed = state.net.links[state.changes.timeline[index].link]
+        share = solver.shares[changed.resource]
+        count = share.count
+        for member in range(count):
+            slots[member] = solver.members[share.first + member]
+            remove_flow(solver, unsigned(slots[member]))
+        sweep(solver)
+        _set_capacity(state, fair, changed)
+        for slot in slots[:count]:
+            row = unsigned(fair.flows[slot].row)
+            hops, link = hops_of(state.net, state.out.route[row]), _own_limit(state, row)
+            limit = max_rate(state.ops, row) if link == NONE else state.net.links[link].bandwidth
+            _count_stall(state, fair, row, int(limit == 0) - int(solver.flows[slot].limit == 0))
+            add_flow(solver, unsigned(slot), hops.start, len(hops), limit)
+
+
+@kernel
+def _cut(state: State, fair: FairState, slots: Array) -> None:
+    now, dues = fair.counts[NOW], fair.dues
+    for slot in slots:
+        _set_due(fair, unsigned(slot), -1, False)  # to the top of the heap
+        size = fair.counts[DRAINING] = fair.counts[DRAINING] - 1
+        sift_down(dues, size, 0, dues.keys[size], dues.items[size])
+        row = _remove(state, fair, unsigned(slot))
+        fair.admitted[row] = False
+        push(state.events, now, row)
+        if len(state.log):
+            fair.logged[row] = 0
+        if len(state.ops.choices):
+            push(state.leaving, now, row)
+    sweep(fair.solver)
+    take_off_backlogs(state, now)

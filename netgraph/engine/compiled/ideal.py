@@ -1,10 +1,8 @@
 """`ideal`, compiled."""
 
-from collections.abc import Iterator
-
+from netgraph.engine.compiled.changing_links import must_pause, pass_dead_links, send, stage_of
 from netgraph.engine.compiled.engine import (
     admit,
-    duration,
     end_status,
     finish,
     hops_of,
@@ -13,34 +11,38 @@ from netgraph.engine.compiled.engine import (
     wire_bytes,
 )
 from netgraph.engine.compiled.event_queue import drop, peek
-from netgraph.engine.compiled.jit import kernel
-from netgraph.engine.compiled.sending_log import log_sending
-from netgraph.engine.compiled.state import PAUSED, State
-from netgraph.engine.models import SharingModel
-from netgraph.engine.plan import Plan
+from netgraph.engine.compiled.jit import inline, kernel
+from netgraph.engine.compiled.kernels import Kernels
+from netgraph.engine.compiled.state import ASKING, LOGGED, PAUSED, STALLED, State
 from netgraph.limits import MAX_TIME_PS
 from netgraph.ops.columns import TRANSFER
 
 
-def run(plan: Plan, state: State, sharing: SharingModel, budget: int) -> Iterator[int]:
-    while True:
-        yield _advance(state, budget)
+class Model(Kernels):
+    def advance(self, state: State, budget: int) -> int:
+        return _advance(state, budget)
 
 
 @kernel
 def _advance(state: State, budget: int) -> int:
-    while budget > 0:
+    while budget > state.counters[LOGGED]:
         now, row, source = peek(state.events)
         if now > MAX_TIME_PS:
             return end_status(state, now)
+        if must_pause(state, row, now):
+            return STALLED
         drop(state.events, source)
         budget -= 4 + len(hops_of(state.net, state.out.route[row]))
-        if state.ops.kind[row] != TRANSFER:
-            end = run_task(state, row, now)
-        else:
-            latency, rate, moves, _ = admit(state, row, now)
-            sent = later(now, duration(wire_bytes(state.ops, row), rate) if moves else 0)
-            log_sending(state, row, hops_of(state.net, state.out.route[row]), now, sent, state.ops.amount[row])
-            end = later(sent, latency)
-        finish(state, row, end)
+        end = _transfer(state, row, now) if state.ops.kind[row] == TRANSFER else run_task(state, row, now)
+        if stage_of(state, row) < ASKING:
+            finish(state, row, end)
     return PAUSED
+
+
+@inline
+def _transfer(state: State, row: int, now: int) -> int:
+    latency, rate, moves, _ = admit(state, row, now)
+    if not moves:
+        return later(pass_dead_links(state, row, now), latency)
+    hops = hops_of(state.net, state.out.route[row])
+    return later(send(state, row, now, hops, now, wire_bytes(state.ops, row), rate), latency)

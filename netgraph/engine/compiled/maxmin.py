@@ -181,7 +181,7 @@ def add_flow(solver: Solver, slot: int, first: int, hops: int, limit: float) -> 
         allowed = _allowed(solver, share, priority)
         if allowed < flow.level:
             flow.level, flow.bottleneck = allowed, resource
-        if share.count == share.room:
+        if share.count == share.room and share.capacity < np.inf:
             top += 4 * share.room + 3
     if top > len(solver.members):
         return False

@@ -13,7 +13,7 @@ from netgraph.engine.plan import Plan
 from netgraph.engine.selection import MODULUS, MULTIPLIER
 from netgraph.limits import BYTES_PER_HOP, require_memory
 from netgraph.ops.columns import NONE
-from netgraph.routing.next_hop_table import ARRIVED
+from netgraph.routing.next_hop_table import ARRIVED, NextHopTable
 
 SELECTIONS = ("least_loaded", "random", "first", "ugal")
 LEAST_LOADED, RANDOM, FIRST, UGAL = range(4)
@@ -34,25 +34,31 @@ def new_walks(plan: Plan) -> Walks:
     table, none = plan.next_hops, np.empty(0, np.int32)
     if table is None:
         return Walks(np.zeros(1, np.int64), np.empty(0, OPTION), none, none, np.empty(0), FIRST)
+    state, draw, costs = plan.rows["first_state"].copy(), plan.rows["draw"].copy(), np.empty(table.options.counts.max())
+    return Walks(
+        table.options.offsets.astype(np.int64), options_array(table), state, draw, costs, SELECTIONS.index(table.select)
+    )
+
+
+def options_array(table: NextHopTable) -> Array:
     options = np.zeros(len(table.next_state), OPTION)
     options["link"], options["next_state"] = table.options.values, table.next_state
     options["hops"] = np.where(table.next_state == ARRIVED, 1, 1 + table.most_hops[table.next_state])
     options["is_escape"] = table.classes.is_escape
-    state, draw, costs = plan.rows["first_state"].copy(), plan.rows["draw"].copy(), np.empty(table.options.counts.max())
-    return Walks(table.options.offsets.astype(np.int64), options, state, draw, costs, SELECTIONS.index(table.select))
+    return options
 
 
-def with_room_to_walk(plan: Plan) -> tuple[Ragged, Array]:
+def with_room_to_walk(routes: Ragged, rows: dict[str, Array], table: NextHopTable | None) -> tuple[Ragged, Array]:
     """The routes and each row's, where those that the engine will make are empty as yet."""
-    if plan.next_hops is None:
-        return plan.routes, plan.rows["route"]
-    walkers, route = np.flatnonzero(plan.rows["first_state"] != NONE), plan.rows["route"].copy()
+    if table is None:
+        return routes, rows["route"]
+    walkers, route = np.flatnonzero(rows["first_state"] != NONE), rows["route"].copy()
     counts = np.zeros(2 * len(walkers), np.int64)
-    counts[1::2] = plan.next_hops.most_hops[plan.rows["first_state"][walkers]]
+    counts[1::2] = table.most_hops[rows["first_state"][walkers]]
     require_memory(counts.sum() * BYTES_PER_HOP, f"routes of {counts.sum():,} hops", "use fewer flows")
-    route[walkers] = plan.routes.rows + 2 * np.arange(len(walkers))
-    links = np.append(plan.routes.values, np.zeros(counts.sum(), np.int32))
-    return Ragged(offsets_of(np.append(plan.routes.counts, counts)), links), route
+    route[walkers] = routes.rows + 2 * np.arange(len(walkers))
+    links = np.append(routes.values, np.zeros(counts.sum(), np.int32))
+    return Ragged(offsets_of(np.append(routes.counts, counts)), links), route
 
 
 @inline
@@ -67,8 +73,8 @@ def options_of(walks: Walks, row: int) -> range:
 
 
 @inline
-def set_cost(walks: Walks, row: int, option: int, backlog: int, sending: int) -> None:
-    cost = float(backlog) + sending
+def set_cost(walks: Walks, row: int, option: int, backlog: int, sending: int, factor: float) -> None:
+    cost = (float(backlog) + sending) / factor
     if walks.selection == UGAL:
         cost *= walks.options[option].hops
     walks.costs[option - options_of(walks, row).start] = cost

@@ -13,8 +13,13 @@ from netgraph.engine.compiled.selection import Walks, new_walks, with_room_to_wa
 from netgraph.engine.plan import Plan, Timings
 from netgraph.ops.columns import COMPUTE
 
-DONE, PAUSED, OVERFLOW, FULL, DEADLOCK = range(5)  # why a kernel returned
-FINISHED, STAMP, LATEST, LOGGED, INTERVAL = COUNTERS = range(5)
+DONE, PAUSED, OVERFLOW, FULL, DEADLOCK, STALLED, REFRESH = range(7)  # why a kernel returned
+FINISHED, STAMP, LATEST, LOGGED, INTERVAL = range(5)  # counters
+# Where links change. A kernel returns STALLED at the time PAUSED_AT, for the row PAUSED_ROW or, if that is NONE,
+# because flows that share bandwidth may have to be cut. APPLIED and REPLANNED count entries of `Changes`.
+NEXT_CHANGE, APPLIED, REPLANNED, PAUSED_AT, PAUSED_ROW, COUNTERS = range(5, 11)
+# The stages of a row. From STALE on it needs Python: for another route, for an answer about its stall, or to be cut.
+WAITING, UNDER_WAY, RETRYING, STALE, ASKING, CUT = range(6)
 
 
 LINK = record(bandwidth="f8", latency="i8", resource="u4")
@@ -23,6 +28,11 @@ LINK = record(bandwidth="f8", latency="i8", resource="u4")
 RESOURCE = record(capacity="f8", load="f8", backlog="i8", stamp="i8", first_lane="u4", lanes="u4", chosen="u4")
 LANE = record(free="i8", asked="i8", row="i8")  # when it is next free, and the request that had it last
 SENDING = record(start="i8", end="i8", payload="f8", first_hop="i8", hops="u4", row="u4")
+# What happens in `Changes.timeline`: a link gets a factor; routing sees that it is dead; routing takes a new view.
+NEW_FACTOR, SEEN_DEAD, NEW_VIEW = range(3)
+CHANGE = record(time="i8", factor="f8", link="i4", kind="i4")
+# The stall that a kernel asks about, and the answer. It then sends the flow again, as far as the next stall.
+STALL = record(start="i8", end="i8", first_hop="i8", last_hop="i8", unsent="f8", cut_at="i8")
 
 # The plan's columns. One that no row sets is empty.
 KERNEL_COLUMNS = [name for name, column in PLAN_COLUMNS.items() if column.in_kernels]
@@ -48,6 +58,27 @@ class Net(NamedTuple):
     unit_lane: Array  # by row, for computes
 
 
+class Changes(NamedTuple):
+    """The arrays are empty unless links change. Then `Net.links` has their present bandwidths."""
+
+    timeline: Array  # of CHANGE, with a last one that never comes
+    first: Array  # by link, into the next two
+    time: Array
+    factor: Array
+    bandwidth: Array  # by link, before any event
+    live_factor: Array  # by link
+    stage: Array  # by row
+    stalled: Array  # by row; it is `Timings.stalled`
+    stall: Array  # one STALL
+    # The first rows of the transfers that a change may make STALE: see `detours`.
+    first_crossing: Array  # by link, into the next
+    crossing: Array
+    walkers: Array
+    replanned: Array
+    reroutes: bool
+    balances: bool
+
+
 class State(NamedTuple):
     ops: Ops
     dependencies: Dependencies
@@ -58,9 +89,10 @@ class State(NamedTuple):
     counters: Array
     walks: Walks
     log: Array  # of SENDING; empty unless the run has an interval
+    changes: Changes
 
 
-def new_state(plan: Plan, log_room: int = 0) -> State:
+def new_state(plan: Plan, log_room: int, changes: Changes) -> State:
     rows, count = plan.rows, plan.after.rows
     ops = Ops(*(rows.get(name, np.empty(0, PLAN_COLUMNS[name].dtype)) for name in KERNEL_COLUMNS))
     first_successor, successors = np.zeros(count + 2, np.uint32), np.empty(len(plan.after.values), np.uint32)
@@ -71,7 +103,7 @@ def new_state(plan: Plan, log_room: int = 0) -> State:
     roots = _ids(_roots(offsets))
     starts = [rows[name][roots] for name in ("at", "delay") if name in rows]
     times = np.sum(starts, axis=0) if starts else np.empty(0, np.int64)
-    routes, route = with_room_to_walk(plan)
+    routes, route = with_room_to_walk(plan.routes, rows, plan.next_hops)
     out = Timings(
         finish=np.empty(count, np.int64),
         queued=np.zeros(count, np.int64),
@@ -83,9 +115,11 @@ def new_state(plan: Plan, log_room: int = 0) -> State:
         sent=np.zeros(count if "balanced" in rows else 0),
     )
     events, leaving = new_event_queue(roots, times, count), new_event_queue(roots[:0], times[:0], len(ops.choices))
-    counters, log = np.zeros(len(COUNTERS), np.int64), np.empty(log_room, SENDING)
-    counters[INTERVAL] = 1
-    return State(ops, dependencies, _new_net(plan, routes), out, events, leaving, counters, new_walks(plan), log)
+    counters, log = np.zeros(COUNTERS, np.int64), np.empty(log_room, SENDING)
+    counters[INTERVAL], counters[NEXT_CHANGE] = 1, changes.timeline["time"][0]
+    return State(
+        ops, dependencies, _new_net(plan, routes), out, events, leaving, counters, new_walks(plan), log, changes
+    )
 
 
 def _new_net(plan: Plan, routes: Ragged) -> Net:

@@ -4,7 +4,6 @@ A release needs an event only if a packet waits for its link. Otherwise it is pu
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from netgraph.engine.compiled.engine import (
 )
 from netgraph.engine.compiled.event_queue import NEVER, before, drop, peek
 from netgraph.engine.compiled.jit import inline, kernel, unsigned
+from netgraph.engine.compiled.kernels import Kernels
 from netgraph.engine.compiled.packets import (
     PACKETS,
     STAYS,
@@ -54,16 +54,18 @@ from netgraph.ops.columns import NONE, TRANSFER
 crossing_time = inline(router.crossing_time)
 
 
-def run(plan: Plan, state: State, sharing: SharingModel, budget: int) -> Iterator[int]:
-    assert sharing.router
-    routers = new_routers(plan, sharing.router)
-    while True:
-        status, now = _advance(state, routers, budget)
+class Model(Kernels):
+    def __init__(self, plan: Plan, state: State, sharing: SharingModel) -> None:
+        assert sharing.router
+        self.plan, self.routers = plan, new_routers(plan, sharing.router)
+
+    def advance(self, state: State, budget: int) -> int:
+        status, now = _advance(state, self.routers, budget)
         if status == DEADLOCK:
-            raise deadlock_error(plan.fabric, now, blocked_packets(plan, routers))
+            raise deadlock_error(self.plan.fabric, now, blocked_packets(self.plan, self.routers))
         if status == FULL:
-            routers = grown(routers)
-        yield PAUSED if status == FULL else status
+            self.routers = grown(self.routers)
+        return PAUSED if status == FULL else status
 
 
 @kernel
@@ -204,7 +206,7 @@ def _ask(state: State, routers: Routers, index: int, now: int) -> tuple[int, int
                 resource = state.net.links[link].resource
                 capacity = state.net.resources[resource].capacity
                 backlog = whole_ps(routers.held[resource] * (routers.flit * 1e12 / capacity))
-                set_cost(walks, row, option, backlog, duration(wire_bytes(state.ops, row), capacity))
+                set_cost(walks, row, option, backlog, duration(wire_bytes(state.ops, row), capacity), 1.0)
             else:
                 walks.costs[option - options.start] = np.inf
         chosen = select(walks, row)

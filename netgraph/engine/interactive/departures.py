@@ -12,7 +12,7 @@ import simpy
 
 from netgraph.engine.clock import FINISH, PriorityTimeout
 from netgraph.engine.link_bytes import LinkBytes
-from netgraph.engine.models.base import Observer
+from netgraph.engine.observer import Observer
 from netgraph.engine.op import Op, Route
 from netgraph.ops.columns import NONE
 

@@ -13,7 +13,9 @@ from netgraph.arrays import Ragged
 from netgraph.engine.interactive.events import Behaviour, OpEvent, causes_of
 from netgraph.engine.interactive.memory import Memory, peaks_reporter
 from netgraph.engine.interactive.port import DevicePort
+from netgraph.engine.models import check_events
 from netgraph.engine.op import Route
+from netgraph.engine.results.event_notes import note_events
 from netgraph.engine.results.folding_note import note_folded_rings
 from netgraph.engine.results.queueing_note import note_queueing
 from netgraph.engine.results.router_notes import note_router
@@ -23,8 +25,10 @@ from netgraph.errors import InputError, shown
 from netgraph.ops.columns import COMPUTE, DEFAULT_STEP, DEFAULT_UNIT, TRANSFER
 from netgraph.ops.service import step_service
 from netgraph.ops.workload import Workload
+from netgraph.topologies.event_targets import Targets
+from netgraph.topologies.faults import Faults
 from netgraph.trace.result import Result
-from netgraph.units import PS_PER_NS, Quantity, format_ns, to_bytes, to_fraction, to_ps, to_rate
+from netgraph.units import PS_PER_NS, Quantity, format_ns, to_bytes, to_factor, to_fraction, to_ps, to_rate
 
 
 class Launch:
@@ -46,7 +50,7 @@ class Network(DevicePort):
     env : simpy.Environment
         The clock.
     graph : networkx graph
-        The topology, as it is now.
+        The topology, as it is now. To change a link during the run, use `set_capacity`.
     routing, sharing, seed, interval
         As for `simulate`.
 
@@ -73,6 +77,7 @@ class Network(DevicePort):
         interval: Quantity | None = None,
     ) -> None:
         super().__init__(env, graph, routing, sharing, seed, interval)
+        self._rng = np.random.default_rng(self.seed)  # for links that `set_capacity` draws
         self._used_memories: dict[int, Memory] = {}
 
     def send(
@@ -116,7 +121,7 @@ class Network(DevicePort):
         route = None
         if path is not None:
             links = self.fabric.links_along(Ragged.from_lists([self.fabric.path(path, op.src, op.dst)])).values
-            route = len(self.engine.routes)
+            route, op.path = len(self.engine.routes), 0  # any number marks it as fixed
             self.engine.routes.append(Route(self.engine.fabric, links.tolist() if op.src != op.dst else []))
         return self._event_of(self._submit_transfer(op, self.causes(), route))
 
@@ -144,6 +149,29 @@ class Network(DevicePort):
         2000
         """
         return self.occupy(self.live(node), unit, to_ps(duration, "duration"), step, self.causes())
+
+    def set_capacity(self, links: Faults, factor: float) -> None:
+        """From now on, give some links this share of their bandwidth. Transfers under way go on at the new rate.
+
+        Parameters
+        ----------
+        links : list, str or mapping
+            As for `with_faults`: `[[a, b]]` is both directions of a link, and "a->b" one.
+        factor : float
+            From 0, at which transfers stall, to 1, which restores the links. If the graph has events too, the least
+            factor holds. Routes change only if it has a `reroute_after`; see `with_events`.
+
+        Examples
+        --------
+        >>> net = ng.Network(simpy.Environment(), ng.topologies.ring(4, bandwidth="1 GB/s"))
+        >>> sent = net.send(0, 1, 1000)
+        >>> net.env.run(net.sleep("500 ns"))
+        >>> net.set_capacity([[0, 1]], 0.5)
+        >>> net.env.run(sent).finish
+        1500000
+        """
+        check_events(self.sharing)
+        self.engine.links.set_factors(Targets(self.fabric, links, None, self._rng).factors(to_factor(factor, "factor")))
 
     def sleep(self, duration: Quantity) -> simpy.Event:
         """A timeout. It is not an op, so it is not traced.
@@ -259,6 +287,7 @@ class Network(DevicePort):
         for op, behaviour in launch.processes.items():
             row = int(np.searchsorted(op_ids, launch.last[op]))
             ops[row + 1].gate = self.env.process(self._run_after(processes[row], behaviour))
+        self.stalls.arm()
         return self._end_of(processes)
 
     def result(self) -> Result:
@@ -273,10 +302,11 @@ class Network(DevicePort):
         """
         self.stalls.check()
         timings = self.engine.timings(list(self.names.steps))
-        plan = self.engine.plan()._replace(fabric=self.fabric)
-        run = Run(plan, timings, self.names, self.strategy, self.sharing, "simpy", self.seed, self.link_bytes)
+        plan, changes = self.engine.plan()._replace(fabric=self.fabric), self.engine.links.history()
+        run = Run(plan, timings, self.names, self.strategy, self.sharing, "simpy", self.seed, changes, self.link_bytes)
         note_queueing(run)
         note_folded_rings(run)
+        note_events(run)
         note_router(run)
         if missed := self.departures.errors:
             run.annotations.note(

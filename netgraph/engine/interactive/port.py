@@ -12,17 +12,20 @@ import simpy
 from netgraph.aliases import Node, RoutingSpec, SharingSpec
 from netgraph.engine.interactive.departures import Departures
 from netgraph.engine.interactive.events import Behaviour, Causes, OpEvent, OpProcess, causes_of
+from netgraph.engine.interactive.graph_watch import GraphWatch
 from netgraph.engine.interactive.stall_detector import StallDetector, shared_on_clock
 from netgraph.engine.link_bytes import LinkBytes
-from netgraph.engine.models import check_service, sharing_model
+from netgraph.engine.models import check_events, check_service, sharing_model
 from netgraph.engine.op import Op
 from netgraph.engine.plan import Plan, make_plan
+from netgraph.engine.rerouting import Rerouter
 from netgraph.engine.results.run import Run
 from netgraph.engine.simpy_engine import Engine
 from netgraph.errors import InputError, check_count, shown
 from netgraph.ops.columns import CHANNELS, COLUMNS, COMPUTE, TRANSFER, WAIT
 from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
+from netgraph.topologies.link_changes import link_changes
 from netgraph.trace.result import Source
 from netgraph.units import Quantity
 from netgraph.workloads.memory import memories_of
@@ -69,7 +72,12 @@ class DevicePort:
         self.sharing, self.seed = sharing_model(sharing, graph), check_count("seed", seed, 0)
         self.link_bytes = None if interval is None else LinkBytes(len(self.fabric.bandwidth), interval)
         self.departures, self.stalls = Departures(env, self.link_bytes), shared_on_clock(env, StallDetector)
-        self.engine = Engine(env, self.sharing.transport.usable(self.fabric), self.sharing, self.departures)
+        if len(link_changes(self.fabric).time):
+            check_events(self.sharing)
+        rerouter = Rerouter(self.fabric, self.strategy, self.sharing, self.seed)
+        self.engine = Engine(env, self.sharing.transport.usable(self.fabric), self.sharing, self.departures, rerouter)
+        self.engine.links.listeners.append(lambda _: self.stalls.watch(self._check_stalled))
+        self.engine.on_finish = GraphWatch(env, graph, self.fabric).check
         self.device_state: dict[Hashable, Any] = {}  # that the devices on this network share
         self.recorders: list[Recorder] = []
         self.clock_recorders = shared_on_clock(env, ClockRecorders)
@@ -136,6 +144,9 @@ class DevicePort:
             self._memories[key] = int(memories_of(self.names, np.array([node]), memory, writing)[0])
         return self._memories[key]
 
+    def _check_stalled(self) -> None:
+        self.engine.check_stalled(list(self.names.steps))
+
     def _op(self, kind: int, step: str, **columns: object) -> Op:
         if not isinstance(step, str):
             raise InputError(f"a step's name must be text, not {shown(step)}")
@@ -160,7 +171,7 @@ class DevicePort:
         work = self.names.draft()
         work.append(1, **{name: value for name, value in vars(op).items() if name in COLUMNS})
         plan = self._plan(work)
-        if plan.routes.rows == 1 and not self.strategy.per_flow:
+        if plan.routes.rows == 1 and not self.strategy.per_flow and self.engine.rerouter.delay is None:
             self._route_between[op.src, op.dst] = len(self.engine.routes)
         return self.engine.submit_plan(plan, op.op_id, after)
 
@@ -168,6 +179,7 @@ class DevicePort:
         """The event of the next op, whose rows have these processes."""
         event = OpEvent(self.env, processes[-1:], self.next_op)
         self.next_op += 1
+        self.stalls.arm()
 
         def finish(last: simpy.Event) -> None:
             if last.ok:

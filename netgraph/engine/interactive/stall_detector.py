@@ -28,13 +28,23 @@ class StallDetector:
     def __init__(self, env: simpy.Environment) -> None:
         self.env = env
         self._waiters: dict[Hashable, tuple[Callable[[], str], bool]] = {}
+        self._checks: dict[Callable[[], None], None] = {}
         self._armed = False
+
+    def watch(self, check: Callable[[], None]) -> None:
+        """From now on, call `check` whenever nothing is left to happen. It raises the error, if there is one."""
+        self._checks[check] = None
+        self.arm()
+
+    def arm(self) -> None:
+        """Call this on starting work that a check may find stalled."""
+        if not self._armed and (self._waiters or self._checks):
+            self._arm(0)
 
     def add(self, waiter: Hashable, describe: Callable[[], str], secondary: bool = False) -> None:
         """A `secondary` waiter is named only if there is no other kind, since it may just be waiting for them."""
         self._waiters[waiter] = describe, secondary
-        if not self._armed:
-            self._arm(0)
+        self.arm()
 
     def remove(self, waiter: Hashable) -> None:
         self._waiters.pop(waiter, None)
@@ -55,6 +65,8 @@ class StallDetector:
         """Runs after the last event of each instant, so that the detector itself never moves the clock."""
         self._armed = False
         if self.env.peek() == math.inf:
+            for check in self._checks:
+                check()
             self.check()
-        elif self._waiters:
+        elif self._waiters or self._checks:
             self._arm(self.env.peek() - self.env.now)

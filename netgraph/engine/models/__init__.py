@@ -13,9 +13,18 @@ from netgraph.errors import InputError, LimitError, listed
 from netgraph.limits import MAX_PRIORITIES
 from netgraph.registry import ParameterError, check_options, name_of, parameters
 
-__all__ = ["COMPARED_BY_DEFAULT", "SHARING_MODELS", "SharingModel", "check_service", "sharing_model"]
+__all__ = ["COMPARED_BY_DEFAULT", "SHARING_MODELS", "SharingModel", "check_events", "check_service", "sharing_model"]
 
 COMPARED_BY_DEFAULT = ("reserve", "fair")
+
+
+def check_events(sharing: SharingModel) -> None:
+    """Refuse links that change during a run, if the model would ignore that."""
+    if sharing.router:
+        able = [other for other, make in SHARING_MODELS.entries.items() if not make().router]
+        raise InputError(
+            f"links change during this run, which sharing {sharing.name} cannot honour; use {listed(able)}"
+        )
 
 
 def check_service(sharing: SharingModel, weight: Any, priority: Any) -> None:

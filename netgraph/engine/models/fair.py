@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 import simpy
 
 from netgraph.engine.clock import FINISH, SOLVE, PriorityTimeout, duration
-from netgraph.engine.models.base import SHARING_MODELS, Observer, SharingModel, SimPyModel, Steps
+from netgraph.engine.link_states import LinkStates
+from netgraph.engine.models.base import SHARING_MODELS, SharingModel, SimPyModel, Steps
 from netgraph.engine.models.transport import Transport
+from netgraph.engine.observer import Observer
 from netgraph.engine.op import Op, Route
+from netgraph.engine.stalls import bytes_to_resend
 from netgraph.errors import InputError, check_flag
 from netgraph.limits import MAX_TIME_PS
-from netgraph.topologies.fabric import Fabric
+from netgraph.ops.columns import NONE
 from netgraph.units import Quantity, to_bytes, to_fraction
 
 SAME_RATE = 1e-9  # rates this close are one rate, where the question is which link limits a flow
@@ -77,11 +80,11 @@ def _fill(flows: Sequence[DrainingFlow], spare: dict[int, float]) -> dict[Draini
 
 
 class Fair(SimPyModel):
-    """Rates are solved again whenever a flow enters or leaves."""
+    """Rates are solved again whenever a flow enters or leaves, or a link changes."""
 
-    def __init__(self, env: simpy.Environment, fabric: Fabric, observer: Observer) -> None:
-        super().__init__(env, fabric, observer)
-        self.capacity: list[float] = fabric.capacity.tolist()
+    def __init__(self, links: LinkStates, observer: Observer) -> None:
+        super().__init__(links, observer)
+        self.capacity = links.capacity
         self.users: dict[int, dict[DrainingFlow, None]] = defaultdict(dict)
         self.flows: dict[DrainingFlow, None] = {}
         # The flows that end together, by their transfer's first row: its draining parts if it is `balanced`.
@@ -91,8 +94,8 @@ class Fair(SimPyModel):
 
     def transfer(self, op: Op, route: Route) -> Steps:
         yield self.admission(op, op.latency(route) + self._forwarding_time(op, route))
-        weight, limit = op.weight * op.share, min(route.bandwidth, op.max_rate)
-        flow = DrainingFlow(op, route, self.env.event(), weight, limit / weight, op.wire_bytes, self.now)
+        weight = op.weight * op.share
+        flow = DrainingFlow(op, route, self.env.event(), weight, self._limit(op, route), op.wire_bytes, self.now)
         self.flows[flow] = None
         self.together[_first_row(op)].append(flow)
         for resource in route.resources:
@@ -101,11 +104,30 @@ class Fair(SimPyModel):
         yield flow.drained
         op.sent = op.wire_bytes - flow.remaining
         # On a tie the earliest link wins, and the flow's own `max_rate` comes last.
-        order = [link for link in (*route.links, op.bottleneck) if link in flow.limited_for]
+        order = [link for link in (*route.links, NONE) if link in flow.limited_for]
         op.bottleneck = max(order, key=flow.limited_for.__getitem__)
 
+    def _limit(self, op: Op, route: Route) -> float:
+        bandwidth = self.links.bandwidth[self.links.slowest(route.links)] if self.links.has_changed else route.bandwidth
+        return min(bandwidth, op.max_rate) / (op.weight * op.share)
+
     def _forwarding_time(self, op: Op, route: Route) -> int:
-        return sum(duration(op.packet, self.fabric.line_rate[link]) for link in route.links[1:]) if op.packet else 0
+        if not op.packet:
+            return 0
+        rates = (self.fabric.line_rate[link] * (self.links.factor[link] or 1) for link in route.links[1:])
+        return sum(duration(op.packet, rate) for rate in rates)
+
+    def on_change(self, links: set[int]) -> None:
+        super().on_change(links)
+        for resource in set(self.fabric.resource[list(links)].tolist()):
+            for flow in self.users[resource]:
+                self._advance(flow)
+                flow.limit = self._limit(flow.op, flow.route)
+                self._mark(flow.route)
+
+    def stalled_flows(self) -> list[tuple[Op, int]]:
+        stalled = [flow for flow in self.flows if not flow.limit]
+        return super().stalled_flows() + [(flow.op, self.links.slowest(flow.route.links)) for flow in stalled]
 
     def unloaded_time(self, op: Op, route: Route) -> int:
         return super().unloaded_time(op, route) + self._forwarding_time(op, route)
@@ -136,10 +158,16 @@ class Fair(SimPyModel):
             self._advance(flow)
             flow.rate, standing = level * flow.weight, (-flow.op.priority, level * (1 + SAME_RATE))
             limits = (link for r, link in flow.route.resources.items() if standing >= last_served.get(r, (math.inf,)))
-            flow.limited_by = next(limits, flow.op.limiting_link(flow.route))
+            flow.limited_by = next(limits, None)
+            if flow.limited_by is None:
+                flow.limited_by = self.links.limiting_link(flow.op, flow.route.links)
         for first_row in dict.fromkeys(_first_row(flow.op) for flow in levels):
             self._set_due(self.together[first_row])
+            if self.links.has_changed:
+                self._cut_if_stalled(self.together[first_row])
         due = min((flow.due for flow in self.flows), default=None)
+        if due is not None and due > MAX_TIME_PS and self.links.has_changed:  # a later change may yet speed them up
+            due = None
         if due is not None and due != self.next_due:
             PriorityTimeout(self.env, due - self.now, FINISH).callbacks.append(self._drain)
         self.next_due = due
@@ -168,7 +196,20 @@ class Fair(SimPyModel):
             else:
                 self.observer.on_queue(flow.op)
 
+    def _cut_if_stalled(self, flows: Sequence[DrainingFlow]) -> None:
+        """Parts that trade bytes are rerouted only when none of them can carry on."""
+        if any(flow.limit for flow in flows) or not any(self.links.reroutes(f.op, f.route.links) for f in flows):
+            return
+        flows = sorted(flows, key=lambda flow: flow.op.row)
+        unsent, ops = [flow.op.payload(flow.remaining) for flow in flows], [flow.op for flow in flows]
+        rest = bytes_to_resend(unsent, [op.amount for op in ops], [op.share for op in ops])
+        for flow, size in zip(flows, rest.tolist(), strict=True):
+            flow.op.cut = self.links.slowest(flow.route.links), size
+            self._remove(flow)
+
     def _advance(self, flow: DrainingFlow) -> None:
+        if not flow.limit:
+            flow.op.stalled += self.now - flow.since
         if flow.limited_by is not None:
             flow.limited_for[flow.limited_by] += self.now - flow.since
             sent = flow.rate * (self.now - flow.since) / 1e12
@@ -182,13 +223,16 @@ class Fair(SimPyModel):
             return
         self.next_due = None
         for flow in [flow for flow in self.flows if flow.due == self.now]:
-            self._advance(flow)
-            del self.flows[flow]
-            self.together.pop(_first_row(flow.op), None)
-            for resource in flow.route.resources:
-                del self.users[resource][flow]
-            self._mark(flow.route)
-            flow.drained.succeed()
+            self._remove(flow)
+
+    def _remove(self, flow: DrainingFlow) -> None:
+        self._advance(flow)
+        del self.flows[flow]
+        self.together.pop(_first_row(flow.op), None)
+        for resource in flow.route.resources:
+            del self.users[resource][flow]
+        self._mark(flow.route)
+        flow.drained.succeed()
 
 
 def _first_row(op: Op) -> int:

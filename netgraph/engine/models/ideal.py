@@ -1,4 +1,4 @@
-"""`ideal`: a transfer takes its unloaded time, and never waits."""
+"""`ideal`: a transfer takes its unloaded time, and never waits for another."""
 
 from netgraph.engine.models.base import SHARING_MODELS, SharingModel, SimPyModel, Steps
 from netgraph.engine.op import Op, Route
@@ -6,9 +6,8 @@ from netgraph.engine.op import Op, Route
 
 class Ideal(SimPyModel):
     def transfer(self, op: Op, route: Route) -> Steps:
-        time = self.unloaded_time(op, route)
-        self.observer.on_sending(route.links, self.now, self.now + time - op.latency(route), op.amount)
-        yield from self.wait(time)
+        for stretch in (yield from self.send(op, route.links, op.wire_bytes, op.latency(route))):
+            self.observer.on_sending(route.links, *stretch)
 
 
 @SHARING_MODELS.register

@@ -7,9 +7,10 @@ from netgraph.engine.op import Op, Route
 class Reserve(SimPyModel):
     def transfer(self, op: Op, route: Route) -> Steps:
         links = list(route.resources.values())
-        wanted = [self.link_lanes(link) for link in links]
-        last, grant = yield from self.hold(op, wanted, self.unloaded_time(op, route))
-        self.observer.on_sending(route.links, grant.time, self.now - op.latency(route), op.amount)
+        last, grant, priority = yield from self.acquire(op, [self.link_lanes(link) for link in links])
+        for stretch in (yield from self.send(op, route.links, op.wire_bytes, op.latency(route), priority)):
+            self.observer.on_sending(route.links, *stretch)
+        self.release(op)
         if grant.time > op.start:
             op.start, op.blocked_by, op.bottleneck = *grant, links[last]
 

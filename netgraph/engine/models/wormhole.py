@@ -22,16 +22,17 @@ import numpy as np
 import simpy
 
 from netgraph.engine.clock import PriorityTimeout, whole_ps
-from netgraph.engine.models.base import SHARING_MODELS, Observer, SharingModel, SimPyModel, Steps
+from netgraph.engine.link_states import LinkStates
+from netgraph.engine.models.base import SHARING_MODELS, SharingModel, SimPyModel, Steps
 from netgraph.engine.models.deadlock import BlockedPacket, deadlock_error
 from netgraph.engine.models.router import DEEPEST_BUFFER, Router, crossing_time
+from netgraph.engine.observer import Observer
 from netgraph.engine.op import Op, Route
 from netgraph.engine.selection import Option
 from netgraph.errors import InputError, check_count, shown
 from netgraph.limits import MAX_VIRTUAL_CHANNELS
 from netgraph.ops.columns import NONE
 from netgraph.routing.next_hop_table import ARRIVED
-from netgraph.topologies.fabric import Fabric
 from netgraph.units import Quantity, to_bytes, to_fraction, to_weight
 
 
@@ -106,8 +107,9 @@ class Stay:
 
 
 class Wormhole(SimPyModel):
-    def __init__(self, env: simpy.Environment, fabric: Fabric, observer: Observer, router: Router) -> None:
-        super().__init__(env, fabric, observer)
+    def __init__(self, links: LinkStates, observer: Observer, router: Router) -> None:
+        super().__init__(links, observer)
+        fabric = self.fabric
         self.router, self.buffer = router, router.buffer_on(fabric.bandwidth, fabric.latency)
         self.bandwidth: list[float] = fabric.bandwidth.tolist()
         self.latency: list[int] = fabric.latency.tolist()

@@ -76,10 +76,10 @@ class IdealTimes:
 
     def _takes_resource(self, paths: Ragged) -> Array:
         """By hop, whether it is the first of its path to name its resource."""
-        is_first = np.full(len(paths.values), len(self.fabric.resource_link) == len(self.fabric.resource))
-        if not is_first.all():
-            which = distinct_pairs(paths.owners, self.fabric.resource[paths.values])[2]
-            is_first[np.unique(which, return_index=True)[1]] = True
+        which = distinct_pairs(paths.owners, self.fabric.resource[paths.values])[2]
+        first_hop = np.empty(len(which), np.intp)
+        first_hop[which[::-1]] = np.arange(len(which))[::-1]
+        is_first = first_hop[which] == np.arange(len(which))
         return is_first
 
     @cached_property

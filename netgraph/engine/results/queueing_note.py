@@ -20,7 +20,7 @@ def note_queueing(run: Run, unqueued_ns: Callable[[], float] | None = None) -> N
     The makespan's bounds are the busiest resource, and the run under `ideal`. Users' processes cannot be run again, so
     without `unqueued_ns` each op is taken as ready when it was.
     """
-    if not run.sharing.holds_path or not run.timings.blocked_by.any():
+    if not run.sharing.holds_path or not run.timings.blocked_by.any() or run.changes_in_run:
         return
     moves, timings = run.rows["kind"] == TRANSFER, run.timings
     if not ((timings.blocked_by > 0) & moves).any():

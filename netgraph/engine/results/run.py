@@ -10,11 +10,14 @@ from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan, Timings
 from netgraph.engine.results.parts import parts_of, with_balanced_bytes
+from netgraph.engine.results.rerouted_parts import with_rerouted_parts
 from netgraph.engine.results.walked_routes import with_walked_routes
 from netgraph.ops.columns import COMPUTE, NONE, TRANSFER
 from netgraph.ops.table import OpTable
 from netgraph.routing.channel_load import resources_of
 from netgraph.routing.strategy import Strategy
+from netgraph.topologies.capacity_over_time import least_time, mean_factors, resource_factors
+from netgraph.topologies.link_changes import LinkChanges
 from netgraph.trace.collectives import CollectiveIndex, index_collectives
 from netgraph.units import PS_PER_NS
 
@@ -31,9 +34,11 @@ class Run:
         sharing: SharingModel,
         engine: str,
         seed: int,
+        changes: LinkChanges,
         link_bytes: LinkBytes | None = None,
     ) -> None:
         knows_loads = timings.routes is None and timings.sent is None and plan.pools is None
+        plan, timings = with_rerouted_parts(plan, timings)
         plan, timings = with_walked_routes(with_balanced_bytes(plan, timings), timings, sharing)
         self.plan, self.timings, self.fabric, self.rows = plan, timings, plan.fabric, plan.rows
         self.routing, self.sharing, self.engine, self.seed = routing, sharing, engine, seed
@@ -44,11 +49,16 @@ class Run:
         self.makespan_ns = int(self.finish.max(initial=0)) / PS_PER_NS
         self.intervals = link_bytes.intervals(int(self.finish.max(initial=0))) if link_bytes else None
         self.resource_bound_ns = (timings.load if knows_loads else self._loads()) / plan.fabric.capacity * 1e9
+        self.changes, self.changes_in_run = changes, int(np.searchsorted(changes.time, self.finish.max(initial=0)))
+        for resource, times, factors in resource_factors(changes, plan.fabric.resource) if self.changes_in_run else ():
+            self.resource_bound_ns[resource] = least_time(times / PS_PER_NS, factors, self.resource_bound_ns[resource])
 
     def _last_bytes(self) -> Array:
         """By row, its finish without the acknowledgement. A hidden join ends with its last part."""
         acks = self.sharing.transport.ack_times(self.fabric, self.plan.routes)[self.timings.route]
         acks[self.rows["kind"] != TRANSFER] = 0
+        if "rerouted" in self.rows:  # a part that was cut is never acknowledged
+            acks[:-1][self.rows["rerouted"][1:]] = 0
         joins = np.flatnonzero(self.plan.values("part", slice(None)) == NONE)
         acks[joins] = acks[self.timings.after[joins] - 1]
         return self.timings.finish - acks
@@ -110,6 +120,8 @@ class Run:
             for total, by_route in zip((size, flows), self.route_totals, strict=True):
                 np.add.at(total, links, np.repeat(by_route[rows], np.diff(offsets[rows.start : rows.stop + 1])))
         offered = self.fabric.bandwidth * self.fabric.lanes * (self.makespan_ns / 1e9)
+        if self.changes_in_run:
+            offered *= mean_factors(self.changes, len(size), int(self.finish.max()))
         return size, flows, np.divide(size, offered, out=np.zeros(len(size)), where=offered > 0)
 
     def times(self, ops: Array) -> tuple[Array, Array, Array]:

@@ -13,7 +13,7 @@ from netgraph.ops.annotations import Outcome, Summary
 from netgraph.ops.columns import TRANSFER
 from netgraph.topologies.ports import switch_ports
 from netgraph.trace.result import Result, Source
-from netgraph.units import PS_PER_NS
+from netgraph.units import PS_PER_NS, format_ns
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,6 +32,7 @@ def bus_factor(collective: str, ranks: int) -> float:
 
 def table_sources(run: Run) -> dict[str, Source]:
     optional = {"collectives": bool(run.annotations.collectives), "link_bytes": run.intervals is not None}
+    optional["events"] = len(run.changes.time) > 0
     names = [*TABLES, *(name for name, is_present in optional.items() if is_present)]
     return {name: partial(_batches, run, name) for name in names}
 
@@ -50,6 +51,8 @@ def _batches(run: Run, table: str, columns: Sequence[str] | None) -> Iterator["p
 
 def _summary(run: Run) -> Summary:
     summary = _figures(run)
+    if run.changes_in_run:
+        _add_events(run, summary)
     for report in run.annotations.reporters.values():
         report(Outcome(run.times, run.fabric, run.sharing), summary)
     return summary
@@ -84,6 +87,26 @@ def _figures(run: Run) -> Summary:
         "details": [],
         "notes": list(run.annotations.notes),
     }
+
+
+def _add_events(run: Run, summary: Summary) -> None:
+    assert run.timings.stalled is not None
+    stalled = np.flatnonzero(run.timings.stalled)
+    rerouted = np.flatnonzero(run.plan.values("rerouted", slice(None)))
+    figures = summary["events"] = {
+        "changes": run.changes_in_run,
+        "links": len(np.unique(run.changes.link[: run.changes_in_run])),
+        "stalled_transfers": len(np.unique(run.plan.op_ids(stalled))),
+        "rerouted_transfers": len(np.unique(run.plan.op_ids(rerouted))),
+        "longest_stall_ns": int(run.timings.stalled.max()) / PS_PER_NS,
+    }
+    line = f"{figures['changes']:,} changes to {figures['links']:,} links"
+    if len(stalled) or len(rerouted):
+        line += (
+            f"; {figures['stalled_transfers']:,} transfers stalled, for up to {format_ns(figures['longest_stall_ns'])}"
+        )
+        line += f", and {figures['rerouted_transfers']:,} were rerouted on the way" if len(rerouted) else ""
+    summary["details"].append(["events", line])
 
 
 def _step_figures(run: Run) -> dict[str, dict[str, Any]]:

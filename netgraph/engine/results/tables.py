@@ -104,6 +104,11 @@ def _flows(run: Run) -> Iterator[Columns]:
                 return unused(pa.int32(), None)[: len(route)]
             return _unless(collective_ids(run.collectives, common["op_id"]()))
 
+        def stalled_ns() -> pa.Array | tuple[Array, Array]:
+            if run.timings.stalled is None:
+                return unused(pa.float64(), None)[: len(route)]
+            return _unless(run.timings.stalled[rows] / PS_PER_NS, 0)
+
         common = _op_columns(run, rows, steps)
         options = {
             c.trace: partial(option, name, SCHEMAS["flows"].field(c.trace)) for name, c in COLUMNS.items() if c.trace
@@ -119,6 +124,10 @@ def _flows(run: Run) -> Iterator[Columns]:
             "ideal_ns": lambda: ideal_times().of(rows) / PS_PER_NS,
             **options,
             "collective_id": collective_id,
+            "stalled_ns": stalled_ns,
+            "rerouted": lambda: (
+                run.rows["rerouted"][rows] if "rerouted" in run.rows else unused(pa.bool_(), False)[: len(route)]
+            ),
         }
 
     def columns_of_parts(rows: Array | slice) -> Columns:
@@ -242,6 +251,11 @@ def _link_bytes(run: Run) -> Iterator[Columns]:
     return starmap(columns, whole_bytes(run))
 
 
+def _events(run: Run) -> Iterator[Columns]:
+    time, link, factor = run.changes
+    yield {"link_id": lambda: link, "time_ns": lambda: time / PS_PER_NS, "factor": lambda: factor}
+
+
 _MAKERS = {
     "flows": _flows,
     "tasks": _tasks,
@@ -250,4 +264,5 @@ _MAKERS = {
     "nodes": _nodes,
     "collectives": _collectives,
     "link_bytes": _link_bytes,
+    "events": _events,
 }

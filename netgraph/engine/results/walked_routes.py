@@ -1,4 +1,4 @@
-"""The routes that flows took hop by hop, put into the plan as if they had been known."""
+"""The routes that flows took hop by hop or round a failure, put into the plan as if they had been known."""
 
 import numpy as np
 
@@ -13,13 +13,15 @@ def with_walked_routes(plan: Plan, timings: Timings, sharing: SharingModel) -> t
     """Flows that went the same way get one route. What an engine cannot know on admitting a flow is filled in."""
     if timings.routes is None:
         return plan, timings
-    walked = np.flatnonzero(plan.rows["first_state"] != NONE)
-    taken = timings.routes.take(timings.route[walked])
+    is_walked = np.broadcast_to(plan.values("first_state", slice(None)) != NONE, len(timings.route))
+    made = np.flatnonzero(is_walked | (timings.route >= plan.routes.rows))
+    taken = timings.routes.take(timings.route[made])
     _, first, which = np.unique(path_keys(taken), return_index=True, return_inverse=True)
     taken, route = taken.take(first), timings.route.copy()
-    route[walked] = plan.routes.rows + which
-    if sharing.routes_hop_by_hop:
-        slowest = _slowest_links(plan, taken)[which]
+    route[made] = plan.routes.rows + which
+    if sharing.routes_hop_by_hop and is_walked.any():
+        walked = np.flatnonzero(is_walked)
+        slowest = _slowest_links(plan, taken)[which[is_walked[made]]]
         limiting = np.where(plan.fabric.bandwidth[slowest] <= plan.values("max_rate", walked), slowest, NONE)
         timings.bottleneck[walked] = np.where(timings.blocked_by[walked], timings.bottleneck[walked], limiting)
     plan = plan._replace(routes=stack_rows([plan.routes, taken]))

@@ -66,8 +66,8 @@ class Multipath(Strategy):
             notes.append(f"spray used at most {k} paths for each pair. {advice}")
         is_equal = self.use == "split" and candidates.weights is None
         if self.use == "balance":
-            candidates = candidates._replace(weights=_shares_by_bandwidth(fabric, candidates))
-        elif is_equal and _shares_by_bandwidth(fabric, candidates) is not None:
+            candidates = candidates._replace(weights=shares_by_bandwidth(fabric.capacity[fabric.resource], candidates))
+        elif is_equal and shares_by_bandwidth(fabric.capacity[fabric.resource], candidates) is not None:
             notes.append(
                 "spray gives equal parts to paths of unequal bandwidth, so transfers wait for the slowest. For "
                 "spraying that adapts, use `routing: {kind: spray, balance: load}`."
@@ -103,9 +103,12 @@ def _united(ours: Candidates, theirs: Candidates) -> Candidates:
     return distinct(Candidates(paths, offsets_of(ours.counts + theirs.counts)))
 
 
-def _shares_by_bandwidth(fabric: Fabric, candidates: Candidates) -> Array | None:
-    """Each path's share of its group, by its slowest link that not all of the group cross. None if they are equal."""
-    (paths, first, _), capacity = candidates, fabric.capacity[fabric.resource]
+def shares_by_bandwidth(capacity: Array, candidates: Candidates) -> Array | None:
+    """Each path's share of its group, by its slowest link that not all of the group cross. None if they are equal.
+
+    `capacity` is by link.
+    """
+    paths, first, _ = candidates
     if first is None:
         return None
     groups, slowness = Ragged(first, first), paths.reduce(np.add, 1 / capacity[paths.values], 0)

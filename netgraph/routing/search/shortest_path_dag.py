@@ -64,7 +64,7 @@ class DrawnPaths(NamedTuple):
 def core_of(fabric: Fabric) -> Array:
     """By node: whether it forwards and has two neighbours to forward between."""
     size = len(fabric.labels)
-    low, high = np.full(size, size), np.full(size, -1)
+    low, high = np.full(size, size, np.int32), np.full(size, -1, np.int32)
     for near, far in ((fabric.link_src, fabric.link_dst), (fabric.link_dst, fabric.link_src)):
         np.minimum.at(low, near, far)
         np.maximum.at(high, near, far)

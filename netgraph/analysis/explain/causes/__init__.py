@@ -3,10 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from netgraph.analysis.explain.causes import design, neighbours, outliers, uplinks
+from netgraph.analysis.explain.causes import design, events, neighbours, outliers, uplinks
 from netgraph.analysis.explain.evidence import Cause, Evidence
 
-_OUTLIERS = [outliers.slow_link, outliers.long_link, outliers.straggler, outliers.late_start, outliers.hot_node]
+_OUTLIERS = [
+    events.events,
+    outliers.slow_link,
+    outliers.long_link,
+    outliers.straggler,
+    outliers.late_start,
+    outliers.hot_node,
+]
 _INTERFERENCE = [neighbours.neighbour, uplinks.collisions, uplinks.oversubscription]
 _DESIGN = [
     design.bubble,

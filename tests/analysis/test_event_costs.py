@@ -1,0 +1,86 @@
+"""What `explain`, `compare`, `diff` and a replay make of events. Times are nanoseconds, and a byte takes one."""
+
+import pytest
+
+import netgraph as ng
+from netgraph.formats import read_workload
+from netgraph.topologies import with_events
+from tests.engine.test_event_properties import ROUTINGS, random_case
+from tests.engine.test_events import CONTENDING, event, on_spine, pair, sent, triangle, two_spines
+from tests.support import SHARINGS, column
+
+
+def parts(explanation):
+    return {part: time for part, time in explanation.critical_path_ns.items() if time}
+
+
+@pytest.mark.parametrize("sharing", SHARINGS)
+def test_an_outage_and_a_slowdown_are_charged_to_the_events(sharing, tmp_path):
+    work = sent(pair(), [event(100, 0, 500), event(600, 0.5, 400)])
+    told = ng.explain(ng.simulate(work, sharing=sharing).write(tmp_path / "out"), what_if=work)
+    assert parts(told) == {"transmission": 1000, "events": 700}
+    assert told.events == [{"link": "0 <-> 1", "link_id": 0, "time_ns": 700, "down_ns": 500, "slowed_ns": 400}]
+    assert told.stalls == [
+        {"op_id": 0, "step": "main", "src": "0", "dst": "1", "link": "0 -> 1", "stalled_ns": 500, "rerouted": False}
+    ]
+    assert told.findings[0].startswith("The events cost an estimated 700 ns (41% of the run), all of it while 0 <-> 1")
+    assert "1 transfer stalled" in told.findings[0] and "longest stalls" in str(told)
+    assert [change["gain_ns"] for change in told.what_if if change["kind"] == "events"] == [700]
+    bounds = {bound["bound"]: bound["time_ns"] for bound in told.bounds}
+    expected = {} if sharing == "ideal" else dict.fromkeys(("resource", "injection", "ejection"), 1700)
+    assert bounds == pytest.approx(expected | {"dependency_chain": 1000})
+
+
+@pytest.mark.parametrize("sharing", CONTENDING)
+def test_flows_that_share_a_slowed_link_still_contend(sharing):
+    """Together they need 2,000 ns, and the link loses 1,000."""
+    told = ng.explain(ng.simulate(sent(pair(), [event(500, 0.5, 2000)], src=[0, 0]), sharing=sharing))
+    assert parts(told) == {"transmission": 1000, "contention": 1000, "events": 1000}
+
+
+@pytest.mark.parametrize(
+    ("sharing", "sending", "latency"), [("reserve", 1000, 20), ("fair", 1000, 30), ("hop", 1600, 20)]
+)
+def test_the_path_runs_through_both_parts_of_a_rerouted_transfer(sharing, sending, latency):
+    told = ng.explain(ng.simulate(sent(triangle(10), [event(400, 0)], 300), sharing=sharing))
+    assert parts(told) == {"transmission": sending, "latency": latency, "events": 300}
+    assert told.stalls[0]["rerouted"] and "1 transfer stalled and 1 rerouted" in told.findings[0]
+
+
+def test_events_that_miss_the_path_are_said_to():
+    told = ng.explain(ng.simulate(sent(triangle(), [event(400, 0, 100, [[1, 2]])])))
+    assert told.findings[0] == "The events held up no flow on the critical path."
+
+
+@pytest.mark.parametrize("sharing", SHARINGS)
+def test_parts_sum_to_the_makespan_and_no_bound_exceeds_it(sharing):
+    for seed in range(14):
+        work, events, delay = random_case(seed)
+        result = ng.simulate(work.on(with_events(work.graph, events, delay)), ROUTINGS[seed // 2], sharing)
+        told = ng.explain(result)
+        assert sum(told.critical_path_ns.values()) == pytest.approx(result.makespan_ns)
+        assert min(told.critical_path_ns.values()) >= -0.005 and told.gap_ns >= 0
+
+
+def test_compare_ranks_policies_under_the_same_events():
+    work = sent(two_spines(), [on_spine(1, 0.1)], at="5 ns")
+    table = ng.compare(work, ["spray", "adaptive"], "fair")
+    assert dict(zip(column(table, "routing"), column(table, "makespan_ns"), strict=True)) == {
+        "adaptive": 1005,
+        "spray": 5005,
+    }
+
+
+def test_diff_and_the_report_show_the_events(tmp_path):
+    healthy, failing = (ng.simulate(sent(triangle(), events, 300)) for events in ([], [event(400, 0)]))
+    difference = ng.diff(healthy, failing)
+    assert [(part["name"], part["change_ns"]) for part in difference.critical_path] == [("events", 300)]
+    assert "events of 0 -> 1, 1 -> 0" in [change["setting"] for change in difference.settings]
+    assert "link down" in ng.report(failing, tmp_path).read_text("utf-8")
+
+
+def test_a_replay_joins_a_rerouted_transfer_again(tmp_path):
+    result = ng.simulate(sent(triangle(), [event(400, 0)], 300, max_rate=5e8))
+    work = ng.Workload(triangle())
+    read_workload(work, result.write(tmp_path / "out"))
+    assert ng.simulate(work).makespan_ns == 2000

@@ -1,0 +1,164 @@
+"""How events are given: by hand, from a table, and drawn. What they do is in tests/engine/test_events.py."""
+
+import pickle
+from datetime import datetime
+
+import networkx as nx
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import netgraph as ng
+from netgraph.errors import InputError, LimitError
+from netgraph.topologies import gpu_like, with_events, with_faults
+from netgraph.topologies.fabric import Fabric
+from netgraph.topologies.link_changes import link_changes
+
+LINE = ng.topologies.mesh([3], 1e9)
+FLAP = [
+    ("0 -> 1", 1, 0),
+    ("1 -> 0", 1, 0),
+    ("0 -> 1", 2.5, 0.5),
+    ("1 -> 0", 2.5, 0.5),
+    ("0 -> 1", 4, 1),
+    ("1 -> 0", 4, 1),
+]
+
+
+def changes(graph):
+    """Link, milliseconds and factor."""
+    fabric = Fabric(graph)
+    return [
+        (fabric.link_name(link), time / 1e9, factor) for time, link, factor in zip(*link_changes(fabric), strict=True)
+    ]
+
+
+def test_a_copy_carries_the_events_through_pickles_files_and_joins(tmp_path):
+    first = {"at": "1 ms", "links": [[0, 1]], "factor": 0, "duration": "1.5 ms"}
+    graph = with_events(with_events(LINE, first, "2 ms"), [first | {"factor": "50%", "duration": "3 ms"}])
+    assert (changes(graph), changes(LINE), graph.graph["reroute_after"]) == (FLAP, [], 0.002)
+    assert changes(pickle.loads(pickle.dumps(graph))) == changes(with_faults(graph, dead_links=[[1, 2]])) == FLAP
+    assert changes(nx.relabel_nodes(graph, str)) == FLAP
+    assert len(changes(ng.topologies.join([graph, graph]))) == 2 * len(FLAP)
+    for name in ("a.graphml", "a.csv", "a.parquet"):
+        saved = ng.read_topology(ng.write_topology(graph, tmp_path / name))
+        assert (changes(saved), saved.graph["reroute_after"]) == (FLAP, 0.002), name
+
+
+def test_nodes_switches_and_draws_are_those_of_faults():
+    graph = gpu_like(16, fabric="fat_tree")
+    for nodes in (["spine_chassis0"], {"count": 1, "kind": "chassis", "tier": 2}):
+        found = changes(with_events(graph, {"at": 1, "nodes": nodes, "factor": 0}))
+        assert len(found) == 2 * 4 * 16 and all("spine" in link for link, _, _ in found)
+    assert len(changes(with_events(graph, {"links": {"link_class": "leaf_spine"}, "factor": 0}))) == 2 * 4 * 32
+    draws = [changes(with_events(graph, {"links": 3, "factor": 0}, seed=seed)) for seed in (0, 0, 1)]
+    assert draws[0] == draws[1] != draws[2] and len(draws[0]) == 6
+
+
+def test_a_gpu_that_has_borrowed_a_nic_loses_it_with_its_lender():
+    graph = with_faults(gpu_like(2, 2), dead_links=[[0, "switch"]])
+    dead = {link for link, _, _ in changes(with_events(graph, {"links": "1->switch", "factor": 0}))}
+    assert dead == {"1 -> switch", "0 -> switch"}
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("time,src,dst,factor\n0.001,0,1,0\n0.0025,1,0,0.5\n0.004,0,1,1\n", {}),
+        ("\ufeffTime (ms);Source;Target;Factor\r\n4;0;1;1\r\n\r\n2,5;0;1;50%\r\n1;0;1;0\r\n", {}),
+        ("time\tsrc\tdst\tfactor\tduration\n1 ms\t0\t1\t0\t1.5 ms\n2 ms\t0\t1\t0.5\t2 ms\n", {}),
+        ("time,src,dst,state\n101 ms,0,1,DOWN\n102.5 ms,0,1,0.5\n104 ms,0,1,up\n9 ms,1,2,up\n", {"start": "100 ms"}),
+        (
+            "timestamp,src,dst,factor\n2025-03-01 14:00:00.001,0,1,0\n2025-03-01T14:00:00.0025,0,1,.5\n"
+            "2025-03-01 14:00:00.004,0,1,1\n",
+            {"start": datetime(2025, 3, 1, 14)},
+        ),
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text, options):
+    (tmp_path / "flaps.csv").write_bytes(text.encode())
+    assert changes(with_events(LINE, {"file": tmp_path / "flaps.csv", **options})) == FLAP
+
+
+def test_a_table_may_be_directed_be_parquet_and_start_in_an_outage(tmp_path):
+    pq.write_table(
+        pa.table({"time": [1.0, 3], "src": [0, 0], "dst": [1, 1], "factor": [0, 1]}), tmp_path / "log.parquet"
+    )
+    graph = with_events(LINE, {"file": tmp_path / "log.parquet", "directed": True, "start": 2})
+    assert changes(graph) == [("0 -> 1", 0, 0), ("0 -> 1", 1000, 1)]
+
+
+def test_a_scenario_has_events_and_a_table_beside_it(tmp_path):
+    (tmp_path / "flaps.csv").write_text("time,src,dst,factor\n0.5 ms,0,1,0\n3.5 ms,0,1,1\n")
+    (tmp_path / "job.yaml").write_text(
+        "topology: {kind: ring, n: 4, bandwidth: 1 GB/s}\nevents: flaps.csv\n"
+        "workload: [{kind: send, src: 0, dst: 1, size: 1 MB}]\n"
+    )
+    assert ng.run(tmp_path / "job.yaml").makespan == 0.004
+    assert ng.run(tmp_path / "job.yaml", {"reroute_after": "1 ms"}).makespan == 0.002
+    assert ng.run(tmp_path / "job.yaml", {"reroute_after": 0, "endpoints": {"send_latency": 0}}).makespan == 0.001
+
+
+@pytest.mark.parametrize("repair", ["mttr", "duration"])
+def test_drawn_failures_have_their_mean_times(repair):
+    spec = {"mtbf": "3 ms", repair: "1 ms", "until": "4 s", "links": [[0, 1], [1, 2]]}
+    found = changes(with_events(LINE, spec))
+    times = np.array([time for link, time, _ in found if link == "0 -> 1"])
+    down, up = np.diff(times)[::2], np.diff(times)[1::2]
+    # Of about 1,000 exponential draws, the mean and the deviation are within 3% of the true mean, give or take.
+    assert (up.mean(), up.std(), down.mean()) == pytest.approx((3, 3, 1), rel=0.15)
+    assert down.std() == pytest.approx(1 if repair == "mttr" else 0, abs=0.15)
+    assert times.tolist() != [time for link, time, _ in found if link == "1 -> 2"]
+    assert found == changes(with_events(LINE, spec)) != changes(with_events(LINE, spec, seed=1))
+    shorter = changes(with_events(LINE, spec | {"until": "1 s"}))
+    assert [one for one in shorter if one[1] < 1000] == [one for one in found if one[1] < 1000]
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"links": [[0, 2]]}, "links: there is no link from 0 to 2"),
+        ({"nodes": ["spine"]}, "nodes: the topology has no node 'spine'"),
+        ({"at": "-1 ms"}, "at must be finite and not negative"),
+        ({"factor": -0.5}, "factor must be from 0 .dead. to 1"),
+        ({"factor": 50}, "factor must be from 0 .dead. to 1"),
+        ({"factor": None}, "it needs `links` or `nodes`, and a `factor`"),
+        ({"duration": 0}, "duration must be at least 1 ps"),
+        ({"durtion": 1}, "did you mean 'duration'"),
+        ({"every": 1, "times": 3}, "needs all of `every`, `times` and `duration`"),
+        ({"every": 1, "duration": 1}, "needs all of"),
+        ({"mttr": 1}, "`mttr` needs `mtbf`"),
+        ({"mtbf": 1, "mttr": 1}, "`mtbf` needs `until`"),
+        ({"mtbf": 1, "until": 1, "times": 2}, "`times` cannot go with `mtbf`"),
+        ({"every": "1 day", "duration": 1, "times": 100}, "past the clock's range"),
+        ({"every": 1, "duration": 1, "times": 10**12}, "limit of 100,000"),
+        ({"mtbf": "1 ns", "mttr": "1 ns", "until": "1 h"}, "limit of 100,000"),
+    ],
+)
+def test_a_bad_event_is_named(changed, message):
+    good = {"at": 0, "links": [[0, 1]], "factor": 0.5}
+    with pytest.raises((InputError, LimitError), match=f"event 2: .*{message}"):
+        with_events(LINE, [good, good | changed])
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("1,0,2,0", "flaps.csv:3: .*no link from 0 to 2"),
+        ("-1,0,1,0", "flaps.csv:3: column 'time'.*not negative"),
+        ("1,0,1,-1", "flaps.csv:3: column 'factor'.*from 0"),
+        ("1,0,1,", "flaps.csv:3: column 'factor': the cell is empty"),
+        ("1740837600,0,1,0", "flaps.csv:3: .*20,149 days into the run.*`start`"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, row, message):
+    (tmp_path / "flaps.csv").write_text(f"time,src,dst,factor\n0,0,1,1\n{row}\n")
+    with pytest.raises(InputError, match=message):
+        with_events(LINE, tmp_path / "flaps.csv")
+
+
+def test_a_date_in_another_form_is_refused_with_the_right_one(tmp_path):
+    (tmp_path / "flaps.csv").write_text("time,src,dst,factor\n3/4/2025 14:00:00,0,1,0\n")
+    with pytest.raises(InputError, match="such as 2025-03-01 14:05"):
+        with_events(LINE, tmp_path / "flaps.csv")
