@@ -23,7 +23,7 @@ class LinkStates:
         self.factor, self.view = np.ones((2, len(fabric.bandwidth)))
         self.bandwidth: list[float] = fabric.bandwidth.tolist()
         self.capacity: list[float] = fabric.capacity.tolist()  # never 0: a flow on a dead link has a limit of 0
-        self.has_changed = False
+        self.may_change, self.has_changed = len(changes.time) > 0, False
         self.listeners: list[Callable[[set[int]], None]] = []  # called with the links whose factor or view has changed
         self.can_reroute: Callable[[Op], bool] = lambda op: False
         self._scheduled, self._set = np.ones((2, len(self.factor)))  # by the graph's events, and by `set_factors`

@@ -9,6 +9,8 @@ from netgraph.engine.op import Op, Route
 class Observer:
     """Hooks through which a run follows flows. They must not change them."""
 
+    predicts = False  # whether it has any use for `on_admit`, whose time takes work to find
+
     def __init__(self, link_bytes: LinkBytes | None = None) -> None:
         self.link_bytes = link_bytes
 

@@ -162,7 +162,8 @@ class Engine:
         for resource, time in times.items():
             self.load[resource] += op.wire_bytes
             self.backlog[resource] += time
-        self.observer.on_admit(op, route, op.start + self.model.unloaded_time(op, route))
+        if self.observer.predicts:
+            self.observer.on_admit(op, route, op.start + self.model.unloaded_time(op, route))
         yield from self.model.transfer(op, route)
         if op.ack and not op.cut:
             yield from self.model.wait(op.ack)

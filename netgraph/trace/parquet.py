@@ -58,15 +58,17 @@ def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
     Other numbers are quickest left plain for Snappy.
     """
+    encodings = {f.name: "DELTA_BINARY_PACKED" for f in schema if f.name.endswith("op_id") and not f.nullable}
     return pq.ParquetWriter(
         path,
         schema,
         compression="snappy",
         use_dictionary=[f.name for f in schema if pa.types.is_dictionary(f.type) or pa.types.is_string(f.type)],
-        column_encoding={f.name: "DELTA_BINARY_PACKED" for f in schema if f.name.endswith("op_id") and not f.nullable},
+        column_encoding=encodings,
         write_statistics=False,
         write_page_checksum=True,
         write_batch_size=16384,
+        data_page_size=1 << 16,  # which stays in cache while it is compressed
         store_schema=False,  # so that every reader sees `step` as plain text
     )
 

@@ -26,6 +26,8 @@ class Departure:
 
 
 class Departures(Observer):
+    predicts = True
+
     def __init__(self, env: simpy.Environment, link_bytes: LinkBytes | None) -> None:
         super().__init__(link_bytes)
         self.env = env

@@ -76,6 +76,7 @@ class DevicePort:
             check_events(self.sharing)
         rerouter = Rerouter(self.fabric, self.strategy, self.sharing, self.seed)
         self.engine = Engine(env, self.sharing.transport.usable(self.fabric), self.sharing, self.departures, rerouter)
+        self.engine.links.may_change = True  # by `set_capacity`
         self.engine.links.listeners.append(lambda _: self.stalls.watch(self._check_stalled))
         self.engine.on_finish = GraphWatch(env, graph, self.fabric).check
         self.device_state: dict[Hashable, Any] = {}  # that the devices on this network share

@@ -84,6 +84,7 @@ class SimPyModel(ABC):
     def __init__(self, links: LinkStates, observer: Observer) -> None:
         self.env, self.fabric, self.links, self.observer = links.env, links.fabric, links, observer
         links.listeners.append(self.on_change)
+        self.resource: list[int] = self.fabric.resource.tolist()
         self._sending: dict[int, Sending] = {}  # by row
         self.requests: dict[int, list[LaneRequest]] = {}  # by row, until they are released
         self._lanes: dict[int | tuple[int, int], Lanes] = {}
@@ -122,7 +123,7 @@ class SimPyModel(ABC):
             op.start, op.blocked_by = grant
 
     def link_lanes(self, link: int) -> Lanes:
-        key = int(self.fabric.resource[link])
+        key = self.resource[link]
         if key not in self._lanes:
             self._lanes[key] = Lanes(self.env, int(self.fabric.lanes[link]), self.fabric.resource_name(link))
         return self._lanes[key]
@@ -157,6 +158,9 @@ class SimPyModel(ABC):
                 yield PriorityTimeout(self.env, 0, priority)
                 return stretches
             end = since + duration(unsent, rate) if rate else math.inf
+            if not states.may_change:  # the usual case, which is worth a shortcut
+                yield PriorityTimeout(self.env, end + latency - since, priority)
+                return [Stretch(since, int(end), op.amount)] if self.observer.link_bytes else stretches
             if states.has_changed and size:
                 expected = self._tell_observer(op, end, expected or since + self._time_alone(op, links, size))
             else:

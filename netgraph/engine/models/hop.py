@@ -12,6 +12,7 @@ class Hop(SimPyModel):
     def __init__(self, links: LinkStates, observer: Observer) -> None:
         super().__init__(links, observer)
         self.capacity: list[float] = self.fabric.capacity.tolist()
+        self.latency: list[int] = self.fabric.latency.tolist()
         self.drained = [0] * len(self.capacity)  # when each resource will have sent all that has reached it
 
     def transfer(self, op: Op, route: Route) -> Steps:
@@ -19,7 +20,7 @@ class Hop(SimPyModel):
         crossed: list[tuple[int, list[Stretch]]] = []
         while not is_last and not op.cut:
             link, is_last = self._choose(op.walk) if op.walk else (route.links[hop], hop + 1 == len(route.links))
-            if is_fresh := (resource := int(self.fabric.resource[link])) not in taken:
+            if is_fresh := (resource := self.resource[link]) not in taken:
                 taken.add(resource)
                 arrived = self.now
                 work = duration(op.wire_bytes, self.capacity[resource])
@@ -35,7 +36,7 @@ class Hop(SimPyModel):
                 if not self.links.bandwidth[link]:
                     yield from self.send(op, [link], 0, 0)
                 crossed.append((link, [Stretch(max(self.now - self._sending_time(op, link), 0), self.now, op.amount)]))
-            latency, hop = int(self.fabric.latency[link]), hop + 1
+            latency, hop = self.latency[link], hop + 1
             if op.cut and not (is_last and is_fresh):  # what has not reached the destination is lost
                 op.cut = link, op.amount
             elif not is_last:

@@ -4,12 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
-from netgraph.arrays import Array, Ragged, blocks, distinct_pairs, row_blocks
+from netgraph.arrays import Array, Ragged, blocks, distinct_pairs, offsets_of, row_blocks
 from netgraph.engine.models.transport import forwarding_times
 from netgraph.engine.results.run import Run
 from netgraph.limits import MAX_TIME_PS
 from netgraph.ops.columns import NONE
 from netgraph.units import PS_PER_S
+
+_FEW_BANDWIDTHS = 4
 
 
 def _whole_ps(size: Array, rate: Array) -> Array:
@@ -28,7 +30,13 @@ class IdealTimes:
     def of(self, rows: Array | slice) -> Array:
         """Picoseconds."""
         route, values = self.route[rows], self.plan.values
-        if self.sharing.stores_and_forwards or self.sharing.router or "packet" in self.plan.rows:
+        if self.sharing.stores_and_forwards and len(self._hops_by_bandwidth):
+            size, limit = self._wire_bytes(rows), values("max_rate", rows)
+            by_bandwidth = self._hops_by_bandwidth.items()
+            time = np.sum(
+                [hops.take(route) * _whole_ps(size, np.minimum(rate, limit)) for rate, hops in by_bandwidth], 0
+            )
+        elif self.sharing.stores_and_forwards or self.sharing.router or "packet" in self.plan.rows:
             rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
             time = np.concatenate([[], *(self._hop_by_hop(rows[block]) for block in blocks(len(rows), 1 << 14))])
         else:
@@ -44,6 +52,18 @@ class IdealTimes:
             return np.where(routes.counts > 0, by_link[0], empty)
         pieces = map(routes.block, row_blocks(routes.offsets))
         return np.concatenate([[], *(piece.reduce(ufunc, by_link[piece.values], empty) for piece in pieces)])
+
+    @cached_property
+    def _hops_by_bandwidth(self) -> dict[float, Array]:
+        """If there are few bandwidths: for each, how many resources of it each route takes."""
+        routes, rates = self.plan.routes, np.unique(self.fabric.bandwidth).tolist()
+        found = {rate: np.zeros(routes.rows, np.int32) for rate in rates if len(rates) <= _FEW_BANDWIDTHS}
+        for rows in row_blocks(routes.offsets) if found else ():
+            paths = routes.block(rows)
+            taken = np.where(self._takes_resource(paths), self.fabric.bandwidth.take(paths.values), 0)
+            for rate, hops in found.items():
+                hops[rows] = np.diff(offsets_of(taken == rate)[paths.offsets])
+        return found
 
     def _wire_bytes(self, rows: Array | slice) -> Array:
         size = self.plan.rows["amount"][rows]
@@ -76,10 +96,10 @@ class IdealTimes:
 
     def _takes_resource(self, paths: Ragged) -> Array:
         """By hop, whether it is the first of its path to name its resource."""
-        which = distinct_pairs(paths.owners, self.fabric.resource[paths.values])[2]
-        first_hop = np.empty(len(which), np.intp)
-        first_hop[which[::-1]] = np.arange(len(which))[::-1]
-        is_first = first_hop[which] == np.arange(len(which))
+        keys = paths.owners * len(self.fabric.resource_link) + self.fabric.resource.take(paths.values)
+        is_first = np.full(len(keys), np.diff(np.sort(keys)).all())
+        if not is_first.all():
+            is_first[np.unique(keys, return_index=True)[1]] = True
         return is_first
 
     @cached_property

@@ -109,6 +109,11 @@ def _flows(run: Run) -> Iterator[Columns]:
                 return unused(pa.float64(), None)[: len(route)]
             return _unless(run.timings.stalled[rows] / PS_PER_NS, 0)
 
+        def rerouted() -> pa.Array | tuple[Array, Array]:
+            if "rerouted" not in run.rows:
+                return unused(pa.bool_(), None)[: len(route)]
+            return _unless(run.rows["rerouted"][rows], False)
+
         common = _op_columns(run, rows, steps)
         options = {
             c.trace: partial(option, name, SCHEMAS["flows"].field(c.trace)) for name, c in COLUMNS.items() if c.trace
@@ -125,9 +130,7 @@ def _flows(run: Run) -> Iterator[Columns]:
             **options,
             "collective_id": collective_id,
             "stalled_ns": stalled_ns,
-            "rerouted": lambda: (
-                run.rows["rerouted"][rows] if "rerouted" in run.rows else unused(pa.bool_(), False)[: len(route)]
-            ),
+            "rerouted": rerouted,
         }
 
     def columns_of_parts(rows: Array | slice) -> Columns:
