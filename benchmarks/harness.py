@@ -2,16 +2,19 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parents[1]
+RELEASE = "dd8dc1c"
 
 
 @dataclass
@@ -64,3 +67,16 @@ def isolated(function: Callable[..., Any], *arguments: Any, root: Path = ROOT, *
     """Call a module's function in a fresh process. Its arguments and result must be plain data."""
     call = f"import json, {function.__module__} as m; print(json.dumps(m.{function.__name__}(*{arguments!r})))"
     return command([sys.executable, "-c", call], root, **environment)
+
+
+@contextmanager
+def release_tree() -> Iterator[Path]:
+    """A `root` with the last release's netgraph, taken from git, and today's benchmarks."""
+    with tempfile.TemporaryDirectory() as folder:
+        release = Path(folder)
+        subprocess.run(["git", "archive", "-o", release / "code.tar", RELEASE, "netgraph"], cwd=ROOT, check=True)
+        shutil.unpack_archive(release / "code.tar", release)
+        shutil.copytree(ROOT / "benchmarks", release / "benchmarks")
+        for root in (ROOT, release):
+            command([sys.executable, "-m", "compileall", "-q", "netgraph"], root=root)
+        yield release

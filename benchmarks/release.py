@@ -1,17 +1,13 @@
 """This tree's cost over that of the last release, taken from git. The two take turns, and the best run counts."""
 
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from benchmarks import engines, scale, training
-from benchmarks.harness import ROOT, Figure, command, isolated, netgraph
+from benchmarks.harness import RELEASE, ROOT, Figure, isolated, netgraph, release_tree
 
-RELEASE = "dd8dc1c"
 RUNS = 10
 SLOWER_BY = 1.1
 
@@ -62,13 +58,7 @@ def _cases() -> Iterator[tuple[str, Measure, int]]:
 
 
 def figures() -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        release = Path(folder)
-        subprocess.run(["git", "archive", "-o", release / "code.tar", RELEASE, "netgraph"], cwd=ROOT, check=True)
-        shutil.unpack_archive(release / "code.tar", release)
-        shutil.copytree(ROOT / "benchmarks", release / "benchmarks")
-        for root in (ROOT, release):
-            command([sys.executable, "-m", "compileall", "-q", "netgraph"], root=root)
+    with release_tree() as release:
         for title, measure, runs in _cases():
             now, then = zip(*((measure(ROOT), measure(release)) for _ in range(runs)), strict=True)
             for key in now[0]:
