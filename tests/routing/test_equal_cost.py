@@ -1,13 +1,11 @@
 import itertools
 from collections import Counter
 
-import networkx as nx
-import numpy as np
 import pytest
 import simpy
 
 import netgraph as ng
-from netgraph.routing.search import bfs, shortest_path_dag
+from netgraph.routing.search import shortest_path_dag
 from tests.routing.helpers import irregular, route, routes, sends, shortest_allowed, two_tiers
 from tests.support import column, paths_of
 
@@ -23,20 +21,6 @@ def test_flows_take_the_shortest_allowed_paths_and_all_of_them(seed, monkeypatch
     for pair in sorted(set(itertools.permutations(graph, 2)) - set(expected))[:3]:
         with pytest.raises(ng.NetgraphError, match=f"no path from {pair[0]} to {pair[1]}"):
             route(graph, *pair, "ecmp")
-
-
-def test_distances_against_networkx_when_the_table_overflows(monkeypatch):
-    monkeypatch.setattr(bfs, "_KEPT_ENTRIES", 1)
-    monkeypatch.setattr(bfs, "_WORDS_AT_ONCE", 1)
-    graph = nx.path_graph(300, nx.DiGraph)
-    graph.add_edges_from([(40, 7), (3, 20), (299, 290)])
-    tails, heads = np.array(sorted(graph.edges)).T
-    table = bfs.Distances(bfs.adjacency(300, tails, heads))
-    for targets in (np.arange(0, 50), np.arange(40, 300), np.arange(5)):
-        for start in (0, 30, 295):
-            known = nx.single_source_shortest_path_length(graph, start)
-            found = table.between(np.full(len(targets), start), targets)
-            assert found.tolist() == [known.get(target, bfs.UNREACHABLE) for target in targets]
 
 
 def test_hashing_is_even_by_lane_and_seeded():

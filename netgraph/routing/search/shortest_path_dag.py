@@ -20,15 +20,17 @@ from netgraph.arrays import (
     offsets_of,
     ranges,
     require_hops,
-    row_blocks,
     stack_rows,
 )
 from netgraph.routing.channel_load import ChannelLoads
-from netgraph.routing.search.bfs import Distances, adjacency
+from netgraph.routing.search.bfs import adjacency
+from netgraph.routing.search.distances import Distances
 from netgraph.routing.strategy import Assignment, Candidates, Demand, no_path, salted
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.failover import through_nvlink
 from netgraph.topologies.search import UNREACHABLE
+
+_KEPT_DISTANCES = 2**26
 
 
 class CorePorts(NamedTuple):
@@ -87,7 +89,7 @@ class ShortestPathDag:
             links, heads = np.append(links, links[downward]), np.append(heads, heads[downward])
             tails = np.append(tails, tails[downward] + count)
         self.arcs, self.arc_link = adjacency(size + 1, tails, heads), links.astype(np.int32)
-        self.distances = Distances(self.arcs)
+        self.distances = Distances(self.arcs, _KEPT_DISTANCES)
         self._spare_state = size  # for neighbours, whose path does not touch the core
         self.entries = self._ports(fabric.link_src, fabric.link_dst, [0])
         self.exits = self._ports(fabric.link_dst, fabric.link_src, [0] if down is None else [0, count])
@@ -155,19 +157,6 @@ class ShortestPathDag:
     def _host_lanes(self, segments: Segments) -> Array:
         return self._lanes[segments.entry_link] * self._lanes[segments.exit_link]
 
-    def _next_hops(self, rows: Array, states: Array) -> Ragged:
-        """For each state, the arcs that lead one hop nearer to the target of its row of the distance table."""
-        table, (first, heads) = self.distances.table, self.arcs
-        degrees = first[states + 1] - first[states]
-        offsets, counts, found = offsets_of(degrees), [], []
-        for part in row_blocks(offsets):
-            arcs, base = ranges(first[states[part]], degrees[part]), rows[part] * table.shape[1]
-            remaining = table.take(np.repeat(base, degrees[part]) + heads[arcs])
-            nearer = remaining == np.repeat(table.take(base + states[part]) - 1, degrees[part])
-            counts.append(np.add.reduceat(nearer, offsets[part] - offsets[part.start], dtype=np.int32))
-            found.append(arcs[nearer])
-        return Ragged(offsets_of(np.concatenate(counts)), np.concatenate(found))
-
     def draw(self, segments: Segments, pair: Array, ids: Array, seed: int, k: int = 1) -> DrawnPaths:
         """For each flow, `k` distinct paths of its `pair`, or all if there are fewer, drawn by its id.
 
@@ -178,7 +167,7 @@ class ShortestPathDag:
         had_choice = segments.first[pair + 1] - segments.first[pair] > 1
         lanes = None if self._single_lanes else self._host_lanes(segments)
         parent, segment, keys = _extend(flow, keys, segments.first, pair, lanes, salted(seed, 0), k)
-        flow, state, row = flow[parent], segments.start[segment], self.distances.rows(segments.goal)
+        flow, state, column = flow[parent], segments.start[segment], self.distances.columns(segments.goal)
         finished: list[tuple[Array, Array, Array]] = []
         steps: list[tuple[Array, Array]] = []
         while True:
@@ -188,8 +177,8 @@ class ShortestPathDag:
             if not len(going):
                 break
             flow, segment, state, keys = flow[going], segment[going], state[going], keys[going]
-            rows, states, which = _distinct(row[segment], state)
-            first, arcs = self._next_hops(rows, states)
+            columns, states, which = _distinct(column[segment], state)
+            first, arcs = self.distances.next_hops(states, columns)
             had_choice[flow[(np.diff(first) > 1)[which]]] = True
             lanes = None if self._single_lanes else self._lanes[self.arc_link[arcs]]
             parent, choice, keys = _extend(flow, keys, first, which, lanes, salted(seed, len(finished)), k)
@@ -230,7 +219,7 @@ class ShortestPathDag:
         links = [entry_link]
         for hop in range(1, hops + 1):
             if (state, goal) not in self._known_arcs:
-                arcs = self._next_hops(self.distances.rows(np.array([goal])), np.array([state])).values
+                arcs = self.distances.next_hops(np.array([state]), self.distances.columns(np.array([goal]))).values
                 self._known_arcs[state, goal] = arcs.tolist(), np.cumsum(self._lanes[self.arc_link[arcs]]).tolist()
             next_hops, lanes = self._known_arcs[state, goal]
             arc = next_hops[pick(lanes, hop)]
@@ -246,21 +235,21 @@ class ShortestPathDag:
         for links in (segments.entry_link, segments.exit_link):
             real = through_nvlink(self.fabric, Ragged.from_padded(links[:, None]))
             loads.add_links(real.values, np.repeat(size, real.counts))
-        goal_row = self.distances.rows(segments.goal)
-        row = state = np.empty(0, np.int64)
+        goal = self.distances.columns(segments.goal)
+        column = state = np.empty(0, np.int64)
         link: Array = np.empty(0, np.int32)
         carried = np.empty(0)
         for hops in range(segments.hops.max(initial=0), 0, -1):
             new = segments.hops == hops
-            rows, states, which = _distinct(np.append(row, goal_row[new]), np.append(state, segments.start[new]))
-            onward = self._next_hops(rows, states)
+            columns, states, which = _distinct(np.append(column, goal[new]), np.append(state, segments.start[new]))
+            onward = self.distances.next_hops(states, columns)
             out = self.arc_link[onward.values]
-            into = csr_array((np.ones(len(link), bool), (link, which[: len(link)])), (len(self._lanes), len(rows)))
-            turns = into @ csr_array((np.ones(len(out), bool), out, onward.offsets), (len(rows), len(self._lanes)))
+            into = csr_array((np.ones(len(link), bool), (link, which[: len(link)])), (len(self._lanes), len(states)))
+            turns = into @ csr_array((np.ones(len(out), bool), out, onward.offsets), (len(states), len(self._lanes)))
             loads.add_turns(*turns.nonzero())
             carried = _divide(np.bincount(which, np.append(carried, size[new])), onward, self._lanes[out])
             loads.add_links(out, carried)
-            row, state, link = rows[onward.owners].astype(np.int64), self.arcs.values[onward.values], out
+            column, state, link = columns[onward.owners].astype(np.int64), self.arcs.values[onward.values], out
 
 
 @per_fabric
@@ -268,11 +257,11 @@ def dag_of(fabric: Fabric) -> ShortestPathDag:
     return ShortestPathDag(fabric)
 
 
-def _distinct(rows: Array, states: Array) -> tuple[Array, Array, Array]:
-    if len(rows) < 64:  # too few to be worth merging
-        return rows, states, np.arange(len(rows))
-    present = np.bincount(rows) > 0  # numbering the rows densely lets `distinct_pairs` use a table
-    dense, states, which = distinct_pairs((np.cumsum(present) - 1)[rows], states)
+def _distinct(columns: Array, states: Array) -> tuple[Array, Array, Array]:
+    if len(columns) < 64:  # too few to be worth merging
+        return columns, states, np.arange(len(columns))
+    present = np.bincount(columns) > 0  # numbering the columns densely lets `distinct_pairs` use a table
+    dense, states, which = distinct_pairs((np.cumsum(present) - 1)[columns], states)
     return np.flatnonzero(present)[dense], states, which
 
 

@@ -1,16 +1,19 @@
 """One shortest path for each pair, with ties settled by the graph and not by the order of its edges."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.arrays import Array, Ragged, blocks, join_rows, offsets_of, require_hops, stack_rows
+from netgraph.arrays import Array, Ragged, blocks, join_rows, offsets_of, ranges, require_hops, stack_rows
+from netgraph.routing.search.fewest_hops import fewest_hops, targets_at_once
 from netgraph.routing.strategy import no_path
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.failover import through_nvlink
 from netgraph.topologies.search import arrivals, distances_to, link_ends
 
 _TABLE_SIZE = 2_000_000  # (target, link) entries worked on at once
+_FEW_BANDWIDTHS = 12  # up to which a search for each is the quicker
 
 
 def link_costs(fabric: Fabric, weight: str) -> Array:
@@ -52,24 +55,49 @@ def shortest_paths(fabric: Fabric, src: Array, dst: Array, weight: str = "hops")
     order = np.argsort(end, kind="stable")
     searched, start, end = searched[order], start[order], end[order]
     outer_bandwidth = np.append(fabric.bandwidth, np.inf)[outer[searched]].min(axis=1)
-    targets, begins, row = np.unique(end, return_index=True, return_inverse=True)
-    begins = np.append(begins, len(searched))
     costs = link_costs(fabric, weight)
+    is_plain = len(costs) and costs.min() == costs.max() and len(_bandwidths(fabric)) <= _FEW_BANDWIDTHS
+    at_once = targets_at_once(fabric) if is_plain else max(1, _TABLE_SIZE // (len(costs) + len(fabric.labels)))
     middles, total = [], 0
-    for batch in blocks(len(targets), max(1, _TABLE_SIZE // (len(costs) + len(fabric.labels)))):
-        hops = next_hops(fabric, targets[batch], costs)
-        pairs = slice(begins[batch.start], begins[batch.stop])
-        state = (row[pairs] - batch.start) * hops.size + start[pairs]
-        unreachable = searched[pairs][np.isinf(hops.distance[state])]
-        if len(unreachable):
+    for low, high in pairwise([*np.flatnonzero(np.diff(end, prepend=-1))[::at_once].tolist(), len(end)]):
+        pairs = start[low:high], end[low:high], outer_bandwidth[low:high]
+        middles.append(_by_hops(fabric, *pairs) if is_plain else _by_cost(fabric, *pairs, weight))
+        if len(unreachable := searched[low:high][middles[-1].counts == 0]):
             raise no_path(fabric, src[unreachable[0]], dst[unreachable[0]])
-        onward, through = _bottlenecks(fabric, hops, weight)
-        middles.append(_follow(hops, state, through, np.minimum(onward[state], outer_bandwidth[pairs])))
         total += len(middles[-1].values)
         require_hops(2 * total)  # they are copied below
     position = np.full(len(src), -1)
     position[searched] = np.arange(len(searched))
     return through_nvlink(fabric, between_links(outer, stack_rows(middles).take_or_empty(position)))
+
+
+@per_fabric
+def _bandwidths(fabric: Fabric) -> list[float]:
+    return np.unique(fabric.bandwidth).tolist()
+
+
+def _by_hops(fabric: Fabric, start: Array, end: Array, enough: Array) -> Ragged:
+    """The path of each pair, or an empty one, where links cost the same. A bottleneck of `enough` is as good as any.
+
+    A path gives way to one as short that avoids its slowest links, so this takes a search for each bandwidth.
+    """
+    paths = fewest_hops(fabric, start, end, faster_than=0)
+    for bandwidth in _bandwidths(fabric)[:-1]:
+        bottleneck = paths.reduce(np.minimum, fabric.bandwidth[paths.values], 0)
+        slow = np.flatnonzero((bottleneck == bandwidth) & (bandwidth < enough))
+        if len(slow):
+            faster = fewest_hops(fabric, start[slow], end[slow], bandwidth, paths.counts[slow])
+            paths.values[ranges(paths.offsets[slow], faster.counts)] = faster.values
+    return paths
+
+
+def _by_cost(fabric: Fabric, start: Array, end: Array, enough: Array, weight: str) -> Ragged:
+    """`_by_hops` for any costs and bandwidths. It is many times slower, since it visits every link for each target."""
+    targets, row = np.unique(end, return_inverse=True)
+    hops = next_hops(fabric, targets, link_costs(fabric, weight))
+    state = row * hops.size + start
+    onward, through = _bottlenecks(fabric, hops, weight)
+    return _follow(hops, state, through, np.minimum(onward[state], enough))
 
 
 def between_links(outer: Array, paths: Ragged) -> Ragged:
@@ -125,7 +153,8 @@ def _bottlenecks(fabric: Fabric, hops: NextHops, weight: str) -> tuple[Array, Ar
 def _follow(hops: NextHops, state: Array, through: Array, needed: Array) -> Ragged:
     """From each state, keep taking the lowest next node through which the path keeps its `needed` bandwidth."""
     count, steps = len(state), []
-    pair = np.arange(count, dtype=np.int32)
+    pair = np.flatnonzero(np.isfinite(hops.distance[state]))
+    state, needed = state[pair], needed[pair]
     while len(pair):
         entry = hops.first[state]
         slow = np.flatnonzero(through[entry] < needed)

@@ -1,0 +1,143 @@
+"""Hop counts to many targets at once, by Bellman-Ford in sweeps.
+
+A node's distance is 1 + the least of its neighbours'. The table has a row for each node and a column for each target,
+so NumPy applies that rule to thousands of targets in one step. Nodes are swept in breadth-first order and back, until
+nothing changes. One sweep settles any stretch of a path that keeps to its direction, however long, so a grid takes a
+few sweeps where a breadth-first search takes a pass for each hop (Yen, 1970).
+"""
+
+from itertools import cycle, pairwise
+
+import numpy as np
+
+from netgraph.arrays import Array, Ragged, blocks, offsets_of, ranges, row_blocks
+from netgraph.topologies.search import UNREACHABLE
+
+_ARCS_AT_ONCE, _TARGETS_AT_ONCE = 512, 2048  # so that a step stays in cache
+_SMALL = 2**23  # nodes x arcs up to which searching for all targets costs about as much as for a few
+
+# Nodes, and the heads of the arcs by which a sweep updates them: one column for each node.
+Step = tuple[Array, Array]
+
+
+class Distances:
+    """The hops from each node to a target, searched when it is first asked for and kept while there is room."""
+
+    def __init__(self, arcs: Ragged, entries: int) -> None:
+        """`arcs` has the heads of each node's arcs, and `entries` is the size at which the table starts afresh."""
+        self.arcs = arcs
+        self.capacity = max(64, entries // max(arcs.rows, 1))  # in targets
+        self.table = np.empty((arcs.rows, 0), np.uint8)
+        self._column = np.full(arcs.rows, -1, np.int64)
+        self._used = 0
+        self._sweeps: list[list[Step]] = []
+
+    def columns(self, targets: Array) -> Array:
+        """Each target's column of `table`, which holds until the next call."""
+        columns = self._column[targets]
+        if columns.min(initial=0) >= 0:
+            return columns
+        new = np.flatnonzero(np.bincount(targets[columns < 0]))
+        if self.arcs.rows * (self.arcs.rows + len(self.arcs.values)) <= _SMALL:
+            new = np.arange(self.arcs.rows)
+        elif self._used + len(new) > self.capacity:
+            new = np.flatnonzero(np.bincount(targets))
+            self._column[:], self._used = -1, 0
+        while not self._add(new):  # start again with wider numbers
+            self.table = np.empty((self.arcs.rows, 0), f"u{2 * self.table.itemsize}")
+            new = np.union1d(new, targets)
+            self._column[:], self._used = -1, 0
+        return self._column[targets]
+
+    def between(self, starts: Array, targets: Array) -> Array:
+        """The hops from each start to its target, or UNREACHABLE."""
+        columns = self.columns(targets)
+        hops = self.table[starts, columns]
+        return np.where(hops == self._no_path, UNREACHABLE, hops.astype(np.int32))
+
+    def next_hops(self, nodes: Array, columns: Array) -> Ragged:
+        """For each node, the arcs that lead one hop nearer to the target of its column. It must have some."""
+        table, (first, heads) = self.table, self.arcs
+        width, degrees = np.int64(table.shape[1]), first[nodes + 1] - first[nodes]
+        offsets, counts, found = offsets_of(degrees), [], []
+        for part in row_blocks(offsets):
+            arcs = ranges(first[nodes[part]], degrees[part])
+            remaining = table.take(heads[arcs] * width + np.repeat(columns[part], degrees[part]))
+            nearer = remaining < np.repeat(table.take(nodes[part] * width + columns[part]), degrees[part])
+            counts.append(np.add.reduceat(nearer, offsets[part] - offsets[part.start], dtype=np.int32))
+            found.append(arcs[nearer])
+        return Ragged(offsets_of(np.concatenate(counts)), np.concatenate(found))
+
+    @property
+    def _no_path(self) -> int:
+        """The table's entry where there is no path. Adding a hop to it does not overflow."""
+        return 256**self.table.itemsize - 2
+
+    def _add(self, targets: Array) -> bool:
+        """Give each target a column, unless some distance is too long for the table's type."""
+        used, needed = self._used, self._used + len(targets)
+        if needed > self.table.shape[1]:
+            kept = self.table[:, :used]
+            self.table = np.empty((self.arcs.rows, max(needed, min(2 * used, self.capacity))), kept.dtype)
+            self.table[:, :used] = kept
+        self._sweeps = self._sweeps or _sweeps(self.arcs)
+        for batch in blocks(len(targets), _TARGETS_AT_ONCE):
+            hops = np.full((self.arcs.rows, batch.stop - batch.start), self._no_path, self.table.dtype)
+            hops[targets[batch], np.arange(hops.shape[1])] = 0
+            _relax(hops, self._sweeps)
+            if (hops == self._no_path - 1).any():
+                return False
+            self.table[:, used + batch.start : used + batch.stop] = hops
+        self._column[targets], self._used = np.arange(used, needed), needed
+        return True
+
+
+def _relax(hops: Array, sweeps: list[list[Step]]) -> None:
+    """Sweep out and back in turn. A sweep leaves its own arcs settled, so all are once the next changes nothing."""
+    for number, sweep in enumerate(cycle(sweeps)):
+        changed = number == 0
+        for nodes, heads in sweep:
+            before, after = hops.take(nodes, axis=0), hops.take(heads, axis=0).min(axis=0)
+            after += 1
+            if (after < before).any():
+                hops[nodes], changed = np.minimum(before, after, out=after), True
+        if not changed:
+            return
+
+
+def _sweeps(arcs: Ragged) -> list[list[Step]]:
+    values = arcs.values.tolist()
+    heads = [values[low:high] for low, high in pairwise(arcs.offsets.tolist())]
+    order = _breadth_first(heads)
+    return [_steps(arcs, heads, order), _steps(arcs, heads, order[::-1])]
+
+
+def _breadth_first(heads: list[list[int]]) -> list[int]:
+    """All nodes, with each search begun at a node of fewest arcs, such as a mesh's corner."""
+    order, seen = [], set()
+    for root in sorted(range(len(heads)), key=lambda node: len(heads[node])):
+        queue = [] if root in seen else [root]
+        seen.add(root)
+        for node in queue:
+            new = [head for head in heads[node] if head not in seen]
+            seen.update(new)
+            queue += new
+        order += queue
+    return order
+
+
+def _steps(arcs: Ragged, heads: list[list[int]], order: list[int]) -> list[Step]:
+    """A sweep that updates each node from those before it in `order`. A step's nodes do not depend on each other."""
+    depths = [0] * arcs.rows
+    for node in order:
+        depths[node] = 1 + max(map(depths.__getitem__, heads[node]), default=0)
+    place, tails = np.argsort(order), arcs.owners
+    earlier = place[arcs.values] < place[tails]
+    values, counts = arcs.values[earlier], np.bincount(tails[earlier], minlength=arcs.rows)
+    first, keys = offsets_of(counts), np.array(depths) * (arcs.rows + 1) + counts
+    nodes, steps = np.argsort(keys, kind="stable"), []
+    for group in np.split(nodes, np.flatnonzero(np.diff(keys[nodes])) + 1):
+        if count := counts[group[0]]:
+            for part in blocks(len(group), max(1, _ARCS_AT_ONCE // count)):
+                steps.append((group[part], values[first[group[part]] + np.arange(count)[:, None]]))
+    return steps
