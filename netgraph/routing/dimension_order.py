@@ -101,7 +101,8 @@ class DimensionOrder(GridStrategy):
     def __init__(self, name: str, orders: tuple[bool, ...], ties: str, fallback: RoutingSpec | bool) -> None:
         super().__init__(name, ties, fallback)
         self.orders = orders  # for each, whether the last axis goes first
-        self.cheap_in_bulk = not self.fallback or self.fallback.cheap_in_bulk
+        if not self.fallback or self.fallback.bulk_key:
+            self.bulk_key = orders, ties, self.fallback and self.fallback.bulk_key
         self.per_flow = self.fallback is not None and self.fallback.per_flow
         self.draws = len(orders) > 1 or self.ties == "split" or (self.fallback is not None and self.fallback.draws)
 

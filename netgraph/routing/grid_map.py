@@ -40,7 +40,7 @@ def grid_map() -> GridMap:
     """The grid that is being routed."""
     caller = CALLER.get()
     assert caller, "only a routing function can ask"
-    return _grid_map(caller[0])
+    return _grid_map(caller.fabric)
 
 
 @per_fabric

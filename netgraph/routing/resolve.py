@@ -59,8 +59,8 @@ class FunctionStrategy(Strategy):
             src, dst, group = demand.src, demand.dst, np.arange(len(demand.src), dtype=np.int32)
         else:
             src, dst, group = distinct_pairs(demand.src, demand.dst)
-        pairs, notes = zip(src.tolist(), dst.tolist(), strict=True), list[str]()
-        with calling(fabric, notes), context(f"routing {self.name}"):
+        pairs, notes = list(zip(src.tolist(), dst.tolist(), strict=True)), list[str]()
+        with calling(fabric, notes, pairs), context(f"routing {self.name}"):
             if self.per_flow:
                 generators = (np.random.default_rng([demand.seed, flow]) for flow in demand.flow_id.tolist())
                 answers = [self._draw(fabric, *pair, rng, k) for pair, rng in zip(pairs, generators, strict=True)]
@@ -87,6 +87,8 @@ class FunctionStrategy(Strategy):
         ends = fabric.labels[src], fabric.labels[dst]
         with users_code(f"the call for {ends[0]} -> {ends[1]}", RoutingError):
             answer = self.function(fabric.graph, *ends, **self.options, **extra)
+            if (nodes := _plain_path(fabric, answer)) and (nodes[0], nodes[-1]) == (src, dst):
+                return {GivenPath(nodes, None): 1.0}
             weighted = _weighted_paths(answer, fabric.graph)
         if not weighted:
             raise RoutingError(f"it gave {shown(answer)} for {ends[0]} -> {ends[1]}; return a list of nodes")
@@ -96,6 +98,15 @@ class FunctionStrategy(Strategy):
 @per_fabric
 def _ask_once(fabric: Fabric, strategy: FunctionStrategy, src: int, dst: int) -> WeightedPaths:
     return strategy.ask(fabric, src, dst)
+
+
+def _plain_path(fabric: Fabric, answer: Any) -> tuple[int, ...]:
+    """The node ids of the usual answer, a list of labels, which is read several times faster so. Else nothing."""
+    try:
+        is_plain = type(answer) is list and bool not in map(type, answer)
+        return tuple(map(fabric.index.__getitem__, answer)) if is_plain else ()
+    except (KeyError, TypeError):
+        return ()
 
 
 def _has_classes(path: Any) -> bool:

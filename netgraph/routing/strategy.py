@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import networkx as nx
@@ -23,15 +24,28 @@ from netgraph.topologies.fabric import Fabric, per_fabric
 ROUTINGS: Registry[Callable[..., Any]] = Registry("routing", "netgraph.routing")
 
 _SOURCES_AT_ONCE = 64  # routed together when a user's policy asks for one pair
+_NO_PATHS = Ragged.from_lists([])
 
-# While a user's policy runs: its fabric, and a list for the notes of any built-in policy that it calls.
-CALLER: ContextVar[tuple[Fabric, list[str]] | None] = ContextVar("caller", default=None)
+# Paths, and the rows of them that belong to each pair of nodes.
+Routed = tuple[Ragged, dict[tuple[int, int], range]]
+
+
+class Caller(NamedTuple):
+    """A user's policy while it runs, for the built-in policies that it calls."""
+
+    fabric: Fabric
+    notes: list[str]  # theirs are added
+    pairs: Collection[tuple[int, int]]  # that it has to route, and so is likely to ask them about
+    routed: dict[Hashable, Routed]  # those pairs, by `Strategy.bulk_key`
+
+
+CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
 @contextmanager
-def calling(fabric: Fabric, notes: list[str]) -> Iterator[None]:
+def calling(fabric: Fabric, notes: list[str], pairs: Collection[tuple[int, int]] = ()) -> Iterator[None]:
     """Set `CALLER` for the block."""
-    token = CALLER.set((fabric, notes))
+    token = CALLER.set(Caller(fabric, notes, pairs, {}))
     try:
         yield
     finally:
@@ -122,7 +136,8 @@ class Strategy(ABC):
     per_flow = False  # whether two transfers between one pair can be given different candidates
     draws = True  # whether it may read the flows' ids, which take time to work out
     oblivious = True  # whether a transfer's candidates are the same whatever else is sent
-    cheap_in_bulk = False  # whether it lists all the paths of many pairs for about the cost of one pair
+    # Set if it lists all the paths of many pairs for about the cost of one. Strategies with one key route alike.
+    bulk_key: Hashable = None
     routes_loopbacks = False  # whether it takes transfers from a node to itself; else the two ends always differ
     defines_classes = False  # whether its virtual-channel classes, if any, are part of the policy under every model
     samples = 2**20  # about how many flows it can afford to route for an estimate of channel loads
@@ -138,20 +153,22 @@ class Strategy(ABC):
     def __call__(self, graph: nx.Graph, src: Node, dst: Node, rng: np.random.Generator | None = None) -> list[Hashable]:
         """One path as labels, so that a user's own policy can build on this one."""
         caller = CALLER.get()
-        fabric, notes = caller if caller and caller[0].graph is graph else (Fabric(graph), [])
+        if caller is None or caller.fabric.graph is not graph:
+            caller = Caller(Fabric(graph), [], (), {})
+        fabric = caller.fabric
         start, end = fabric.node(src), fabric.node(dst)
         if start == end:
             return [fabric.labels[start]]
-        paths = _listed_paths(fabric, self, start, end) if self.cheap_in_bulk else []
-        if len(paths) == 1:
-            return list(paths[0])
+        paths, rows = _listed_paths(caller, self, start, end)
+        if len(rows) == 1:
+            return _labels_along(fabric, start, paths.row(rows[0]))
         rng = rng or np.random.default_rng([start, end])  # one seed for all would give every pair the same draw
-        if paths:
-            return list(paths[rng.integers(len(paths))])
+        if rows:
+            return _labels_along(fabric, start, paths.row(rows[rng.integers(len(rows))]))
         ends = np.array([[start], [end]], np.int32)
         demand = Demand(rng.integers(2**31, size=1), ends[0], ends[1], np.ones(1, np.int64), 0)
         assignment = self.assign(fabric, demand)
-        notes += assignment.notes
+        caller.notes.extend(assignment.notes)
         return _labels_along(fabric, start, assignment.candidates.paths.row(hash_paths(assignment, demand)[0]))
 
     def __repr__(self) -> str:
@@ -159,29 +176,54 @@ class Strategy(ABC):
 
 
 def _labels_along(fabric: Fabric, src: int, links: Array) -> list[Hashable]:
-    return [fabric.labels[node] for node in (src, *fabric.link_dst[links].tolist())]
+    return [fabric.labels[src], *_head_labels(fabric).take(links).tolist()]
 
 
 @per_fabric
-def _listed_paths(fabric: Fabric, strategy: Strategy, src: int, dst: int) -> list[list[Hashable]]:
-    """A pair's equally likely paths, or none if the pair has to be routed alone."""
-    paths, rows = _route_block(fabric, strategy, src - src % _SOURCES_AT_ONCE, dst)
-    return [_labels_along(fabric, src, paths.row(row)) for row in rows.get(src, ())]
+def _head_labels(fabric: Fabric) -> Array:
+    """By link, the label of the node that it leads to."""
+    return np.fromiter(fabric.labels, object)[fabric.link_dst]
+
+
+def _listed_paths(caller: Caller, strategy: Strategy, src: int, dst: int) -> tuple[Ragged, range]:
+    """A pair's equally likely paths, as rows of many pairs' paths. There are none if they cannot be listed.
+
+    It is routed with the caller's other pairs, else with nearby ranks' paths to `dst`, else alone.
+    """
+    fabric, key = caller.fabric, strategy.bulk_key
+    if key is None:
+        return _NO_PATHS, range(0)
+    if key not in caller.routed:
+        caller.routed[key] = _route_together(fabric, strategy, caller.pairs)
+    paths, rows = caller.routed[key]
+    if (src, dst) not in rows:
+        low, blocks = src - src % _SOURCES_AT_ONCE, _routed_blocks(fabric, key)
+        if (low, dst) not in blocks:
+            ranks = fabric.ranks[(fabric.ranks >= low) & (fabric.ranks < low + _SOURCES_AT_ONCE)].tolist()
+            blocks[low, dst] = _route_together(fabric, strategy, [(rank, dst) for rank in ranks if rank != dst])
+        paths, rows = blocks[low, dst]
+    if (src, dst) not in rows:
+        paths, rows = _route_together(fabric, strategy, [(src, dst)])
+    return paths, rows.get((src, dst), range(0))
 
 
 @per_fabric
-def _route_block(fabric: Fabric, strategy: Strategy, low: int, dst: int) -> tuple[Ragged, dict[int, range]]:
-    """The paths to `dst` from a block of ranks that begins at `low`, and the rows that belong to each rank."""
-    sources = fabric.ranks[(fabric.ranks >= low) & (fabric.ranks < low + _SOURCES_AT_ONCE) & (fabric.ranks != dst)]
-    if not len(sources):
-        return Ragged.from_lists([]), {}
+def _routed_blocks(fabric: Fabric, bulk_key: Hashable) -> dict[tuple[int, int], Routed]:
+    """By the first rank of a block and a destination."""
+    return {}
+
+
+def _route_together(fabric: Fabric, strategy: Strategy, pairs: Collection[tuple[int, int]]) -> Routed:
+    if not pairs:
+        return _NO_PATHS, {}
+    src, dst = np.fromiter(chain.from_iterable(pairs), np.int32).reshape(-1, 2).T
     try:
-        found = strategy.assign(fabric, Demand.of_pairs(sources, np.full_like(sources, dst)))
+        found = strategy.assign(fabric, Demand.of_pairs(src, dst))
     except RoutingError:  # perhaps for a pair that nobody asks about
-        return Ragged.from_lists([]), {}
+        return _NO_PATHS, {}
     first = offsets_of(found.candidates.counts)
     rows = map(range, first[found.group].tolist(), first[found.group + 1].tolist())
-    return found.candidates.paths, dict(zip(sources.tolist(), rows, strict=True))
+    return found.candidates.paths, dict(zip(pairs, rows, strict=True))
 
 
 def salted(seed: int, salt: int) -> int:

@@ -35,11 +35,10 @@ def shortest(*, weight: Weight = "hops") -> Strategy:
 
 class Shortest(Strategy):
     draws = False
-    cheap_in_bulk = True
 
     def __init__(self, weight: str) -> None:
         self.weight = weight
-        self.name = "shortest" if weight == "hops" else f"shortest({weight})"
+        self.name = self.bulk_key = "shortest" if weight == "hops" else f"shortest({weight})"
 
     def assign(self, fabric: Fabric, demand: Demand, k: int = 1) -> Assignment:
         src, dst, group = distinct_pairs(demand.src, demand.dst)
