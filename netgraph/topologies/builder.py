@@ -43,13 +43,14 @@ def link(bandwidth: Quantity, latency: Quantity, link_class: str, prefix: str = 
 
 
 def connect(graph: nx.DiGraph, a: Hashable, b: Hashable, attributes: dict[str, Any], lanes: int = 1) -> None:
-    """Add a full-duplex link: an edge each way, each with a resource of its own.
+    """Link two nodes of a new graph in full duplex: an edge each way, each with a resource of its own.
 
     `own_resource` records that the name was not meant for sharing, should the edge be copied: see `copies.py`.
     """
     for src, dst in ((a, b), (b, a)):
         name = f"{src}->{dst}"
-        graph.add_edge(src, dst, **attributes, lanes=lanes, resource=name, own_resource=name)
+        data = {**attributes, "lanes": lanes, "resource": name, "own_resource": name}
+        graph._succ[src][dst] = graph._pred[dst][src] = data  # `add_edge` takes twice as long
 
 
 def add_memory(graph: nx.DiGraph, name: str, node: Hashable, attributes: dict[str, Any], capacity: int | None) -> None:

@@ -9,7 +9,7 @@ from netgraph.errors import InputError, check_choice, check_count
 from netgraph.files import PathLike
 from netgraph.hardware.gpus import GPUS, TRANSPORTS, check_name, check_nvls
 from netgraph.hardware.profiles import read_profile
-from netgraph.topologies.builder import TOPOLOGIES, add_memory, connect, link, new_graph
+from netgraph.topologies.builder import TOPOLOGIES, add_memory, collector_paused, connect, link, new_graph
 from netgraph.topologies.copies import own_resource
 from netgraph.topologies.scale_out import FABRICS, Clos, add_switches
 from netgraph.units import Quantity, to_bytes, to_rate, to_ratio, to_seconds
@@ -18,6 +18,7 @@ MAX_PLANES = 8
 
 
 @TOPOLOGIES.register
+@collector_paused()
 def gpu_like(
     nodes: int = 1,
     gpus_per_node: int = 8,

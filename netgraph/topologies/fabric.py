@@ -118,11 +118,11 @@ class Fabric:
         self.link_class = [data.get("link_class") for data in edges]
         # Those that stand for a detour through a neighbour's NIC: see `failover.py`.
         self.failover_links = np.flatnonzero(["borrowed_nic" in data for data in edges])
-        figures = self._figures(edges)
-        self.bandwidth = np.array([figure[0] for figure in figures], np.float64)
+        figures, which = self._figures(edges)
+        self.bandwidth = np.array([figure[0] for figure in figures], np.float64)[which]
         self.line_rate = self.bandwidth  # at which a packet is sent, whatever `rescaled` makes of `bandwidth`
-        self.latency = np.array([figure[1] for figure in figures], np.int64)  # picoseconds
-        self.lanes = np.array([figure[2] for figure in figures], np.int32)
+        self.latency = np.array([figure[1] for figure in figures], np.int64)[which]  # picoseconds
+        self.lanes = np.array([figure[2] for figure in figures], np.int32)[which]
         self._number_resources([data.get("resource") for data in edges])
         self.link_attributes = _further_attributes(edges, _OWN_EDGE_KEYS)
         self.link_events = self.link_attributes.pop(LINK_EVENTS, [])  # by link, unless none has any
@@ -135,29 +135,33 @@ class Fabric:
                 if any(key in edge and meant not in edge for edge in edges):
                     self.notes.append(f"Edges have `{key}`, which netgraph ignores; did you mean `{meant}`?")
 
-    def _figures(self, edges: list[dict[str, Any]]) -> list[tuple[float, int, int]]:
-        known: dict[Hashable, tuple[float, int, int]] = {}  # large graphs have few distinct figures
-        figures = []
+    def _figures(self, edges: list[dict[str, Any]]) -> tuple[list[tuple[float, int, int]], Array]:
+        """The distinct figures, of which large graphs have few, and which of them each link has."""
+        known: dict[Hashable, int] = {}
+        figures: list[tuple[float, int, int]] = []
+        which = []
         doubts: dict[str, str] = {}
         for link, data in enumerate(edges):
             key = (data.get("bandwidth"), data.get("latency"), data.get("lanes"))
             try:
-                figure = known[key]
+                number = known[key]
             except (KeyError, TypeError):
                 with context(f"edge {self.link_name(link)}"):
                     bandwidth, latency, lanes = edge_figures(data)
-                figure = known[key] = (bandwidth, to_ps(latency), lanes)
+                number = known[key] = len(figures)
+                figures.append((bandwidth, to_ps(latency), lanes))
                 for name, note in doubts_about(data).items():
                     doubts.setdefault(name, f"On links such as {self.link_name(link)}, {note}")
-            figures.append(figure)
+            which.append(number)
         self.notes += doubts.values()
-        return figures
+        return figures, np.array(which, np.intp)
 
     def _number_resources(self, names: list[Any]) -> None:
         first: dict[str, int] = {}
-        owner = [link if name is None else first.setdefault(str(name), link) for link, name in enumerate(names)]
+        owners = [link if name is None else first.setdefault(str(name), link) for link, name in enumerate(names)]
+        owner = np.array(owners, np.int32)
         # A resource's bandwidth and lanes are those of `resource_link`, the first link that names it.
-        self.resource_link, resource = np.unique(np.array(owner, np.int32), return_inverse=True)
+        self.resource_link, resource = np.unique(owner, return_inverse=True)
         self.resource = resource.astype(np.int32)
         self._resource_names = names
         for figure, values in (("bandwidth", self.bandwidth), ("lanes", self.lanes)):
