@@ -1,5 +1,6 @@
 import pytest
 
+import netgraph as ng
 from netgraph.scenario import load_scenario
 from tests.support import ROOT
 
@@ -7,3 +8,12 @@ from tests.support import ROOT
 @pytest.mark.parametrize("path", sorted(ROOT.glob("scenarios/*.yaml")), ids=lambda path: path.stem)
 def test_a_shipped_scenario_states_its_sharing(path):
     assert load_scenario(path).values.get("sharing")
+
+
+def test_a_users_step_may_change_the_graph():
+    def slow_down(work):
+        work.graph[0][1]["bandwidth"] = 1e6
+        work.send(0, 1, "1 MB")
+
+    scenario = {"topology": {"kind": "ring", "n": 4, "bandwidth": "1 GB/s"}, "workload": [{"kind": slow_down}]}
+    assert ng.run(scenario).makespan == 1

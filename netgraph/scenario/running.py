@@ -13,7 +13,7 @@ import networkx as nx
 from netgraph.devices import MemBus, add_endpoints
 from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import sharing_model
-from netgraph.engine.simulate import ENGINES, simulate
+from netgraph.engine.simulate import ENGINES, simulate, simulate_on_fabric
 from netgraph.errors import InputError, check_choice, check_count, closest, shown, suggest
 from netgraph.files import PathLike
 from netgraph.formats import read_topology, read_workload
@@ -76,8 +76,10 @@ def run_scenario(scenario: Scenario, progress: Callable[[int, int], None] | None
             LinkBytes(0, interval)
     routing, work = routing_of(scenario), build_workload(scenario, build_graph(scenario))
     built = perf_counter() - began
+    # Only a user's own step can have changed the graph since it was read, and a large one takes seconds to read again.
+    run_work = simulate if work.devices or _has_users_steps(scenario) else simulate_on_fabric
     with scenario.at(None):
-        result = simulate(
+        result = run_work(
             work, routing, sharing, engine=engine, seed=seed_of(scenario), progress=progress, interval=interval
         )
     result.seconds = {"build": built, **result.seconds, "write": 0.0}
@@ -85,6 +87,11 @@ def run_scenario(scenario: Scenario, progress: Callable[[int, int], None] | None
     used = {"routing": named, "seed": seed_of(scenario), "sharing": sharing_model(sharing, work.graph).spec}
     result.scenario = json.loads(as_json({**values, **used}))
     return result
+
+
+def _has_users_steps(scenario: Scenario) -> bool:
+    steps = as_list(scenario.values["workload"])
+    return not all(is_built_in(_file_or_kind(step, read_workload, STEPS)[0]) for step in steps)
 
 
 def routing_of(scenario: Scenario) -> Strategy | None:
