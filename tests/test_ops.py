@@ -75,3 +75,14 @@ def test_bad_ops_are_refused_and_add_nothing(work, add, cause):
     with pytest.raises(ng.NetgraphError, match=cause):
         add(work)
     assert len(work) == 0
+
+
+def test_columns_that_start_narrow_keep_large_values(work):
+    rounds = [2, 127, 128, 2**15, 2**31, 2**40]
+    for count in rounds:
+        work.append(1, src=0, dst=1, latency_rounds=count)
+    assert work.column("latency_rounds").tolist() == rounds
+    for number in range(300):
+        with work.step(f"step{number}"):
+            work.wait()
+    assert [list(work.steps)[step] for step in work.column("step")[6:]] == [f"step{number}" for number in range(300)]

@@ -47,7 +47,7 @@ class OpBlock:
         if times == 1:
             return self
         moves = self.columns["kind"] == TRANSFER
-        amount, delay, rounds = map(self.column, ("amount", "delay", "latency_rounds"))
+        amount, delay, rounds = (self.column(name).astype(np.int64) for name in ("amount", "delay", "latency_rounds"))
         longest = max(amount[~moves].max(initial=0), delay.max(initial=0), rounds.max(initial=0))
         if int(longest) * times > MAX_TIME_PS or int(amount.max(initial=0)) * times > MAX_BYTES:
             raise past_the_clock("a folded collective")

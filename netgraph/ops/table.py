@@ -19,6 +19,9 @@ from netgraph.ops.annotations import Annotations
 from netgraph.ops.columns import COLUMNS, DEFAULT_STEP, DENSE, NONE, TRANSFER
 from netgraph.topologies.fabric import Fabric
 
+# These mostly hold small numbers, and are stored in the narrowest signed type that fits. `column` widens them.
+_NARROW = ("step", "cost_model", "latency_rounds")
+
 
 class CostModel(Protocol):
     """A formula that sets some columns of transfers from the fabric's figures. `Workload.on` applies it again."""
@@ -132,12 +135,18 @@ class OpTable:
 
     def column(self, name: str) -> Array:
         """One of `COLUMNS`, not to be changed."""
-        return self._columns[name][: self._count] if name in self._columns else COLUMNS[name].filled(self._count)
+        if name not in self._columns:
+            return COLUMNS[name].filled(self._count)
+        return self._columns[name][: self._count].astype(COLUMNS[name].dtype, copy=False)
 
     @property
     def columns(self) -> dict[str, Array]:
-        """The dense columns, and the sparse ones that some op sets."""
-        return {name: self.column(name) for name in COLUMNS if name in DENSE or name in self._columns}
+        """The dense columns, and the sparse ones that some op sets, as stored: beware of overflow in `_NARROW` ones."""
+        return {
+            name: self._columns[name][: self._count] if name in self._columns else self.column(name)
+            for name in COLUMNS
+            if name in DENSE or name in self._columns
+        }
 
     @property
     def after(self) -> Ragged:
@@ -152,15 +161,20 @@ class OpTable:
         last[awaited[awaited >= ops.start] - ops.start] = False
         return np.flatnonzero(last) + ops.start
 
-    def expect(self, count: int, what: str = "the workload") -> None:
+    def check_fits(self, count: int, what: str, advice: str, bytes_per_op: int = BYTES_PER_OP) -> None:
+        """Refuse `count` more ops if they could not be run."""
+        total = self._count + count
+        needed = count * bytes_per_op + self._count * (BYTES_PER_OP - 30)  # those so far hold some of theirs already
+        require_memory(needed, f"{what}, with {total:,} ops,", advice)
+        if total > MAX_OPS:
+            raise LimitError(f"{what} would have {total:,} ops, past the limit of {MAX_OPS:,}; {advice}")
+
+    def expect(self, count: int, what: str = "the workload", advice: str = "use fewer ranks or flows") -> None:
         """Make room for `count` more ops, or refuse them before anything is built."""
         total = self._count + count
         if total <= self._room:
             return
-        advice = "use fewer ranks or flows, or `detail: fluid` for collectives"
-        require_memory(total * BYTES_PER_OP - self._count * 30, f"{what}, with {total:,} ops,", advice)
-        if total > MAX_OPS:
-            raise LimitError(f"{what} would have {total:,} ops, past the limit of {MAX_OPS:,}; {advice}")
+        self.check_fits(count, what, advice)
         self._room = max(total, self._room * 3 // 2, 64)
         for name, column in self._columns.items():
             self._columns[name] = _grown(column, self._count, self._room)
@@ -204,12 +218,20 @@ class OpTable:
             columns[name] = np.where(is_transfer, self._of_transfers[name], COLUMNS[name].default)
         for name, values in columns.items():
             if name not in self._columns and np.any(values != COLUMNS[name].default):
-                self._columns[name] = np.empty(self._room, COLUMNS[name].dtype)
+                self._columns[name] = np.empty(self._room, np.int8 if name in _NARROW else COLUMNS[name].dtype)
                 self._columns[name][:low] = COLUMNS[name].default
+            if name in _NARROW and name in self._columns:
+                self._widen(name, int(np.max(values)))
         for name, column in self._columns.items():
             column[low:high].reshape(shape)[...] = columns.get(name, COLUMNS[name].default)
         self._count = high
         return ids.reshape(shape)
+
+    def _widen(self, name: str, largest: int) -> None:
+        column = self._columns[name]
+        if largest > np.iinfo(column.dtype).max:
+            self._columns[name] = np.empty(self._room, np.min_scalar_type(-largest - 1))
+            self._columns[name][: self._count] = column[: self._count]
 
     def _store_after(self, after: Ragged) -> None:
         low = int(self._after_offsets[self._count])

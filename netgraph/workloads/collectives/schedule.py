@@ -20,6 +20,7 @@ KINDS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", *ROOTED, "b
 SHARDED = ("reduce_scatter", "all_gather", "gather", "scatter")  # each rank owns a share of the buffer
 
 MAX_CHUNKS = 2**27
+FOLD_THE_RING = "at full detail a ring has a flow for every rank and round; use `detail: fluid`"
 
 _BYTES_PER_ROW = 250  # at the peak, while a schedule becomes ops
 
@@ -225,10 +226,10 @@ class Schedule:
             raise InputError(f"`after` must hold ids that `send` or `wait` returned, not {shown(after)}")
         return ids.tolist()
 
-    def expect(self, rows: int) -> None:
+    def expect(self, rows: int, advice: str = "use fewer ranks, or another `algorithm`") -> None:
         """Refuse a schedule that is too large before it is built."""
         what = f"the schedule of this {self.kind} of {self.ranks:,} ranks"
-        require_memory((self._count + rows) * _BYTES_PER_ROW, what, "use fewer ranks or chunks, or another algorithm")
+        require_memory((self._count + rows) * _BYTES_PER_ROW, what, advice)
 
     def add(
         self,

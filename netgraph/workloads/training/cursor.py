@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from netgraph.arrays import Array
 from netgraph.limits import MAX_TIME_PS, past_the_clock
-from netgraph.ops.columns import COMPUTE, DEFAULT_UNIT, WAIT
+from netgraph.ops.columns import COMPUTE, DEFAULT_UNIT, NONE, WAIT
 from netgraph.ops.workload import Workload
 from netgraph.units import PS_PER_S, nearest
 from netgraph.workloads.training.report import CAUSES, Timeline
@@ -83,9 +83,12 @@ class StageCursor:
         return ops
 
     def _collective(self, task: CollectiveTask) -> None:
-        entries = self.joined()
         if task.background:
-            entries = self._append("dp", [entries, self.background], kind=WAIT)
+            entries = self._append("dp", [self.joined(), self.background], kind=WAIT)
+        elif task.concurrent and self._pending and self.stage.waits_for_group(task):
+            entries = self._group_entries(self.stage.groups[task.group])
+        else:
+            entries = self.joined()
         exits = self._exits(task, entries)
         if task.background:
             self.background = exits
@@ -97,6 +100,13 @@ class StageCursor:
         else:
             self.main = exits
             self.waits.append((traffic_of(task), exits))
+
+    def _group_entries(self, groups: Array) -> Array:
+        """One join for each group, in place of one for each rank. It is the entry of the group's first rank."""
+        awaited = np.stack([self.main, *self._pending], axis=-1)[groups].reshape(len(groups), -1)
+        entries, step = np.full_like(self.main, NONE), self.work.step_id(f"{self.stage.name}/{self.activity}")
+        entries[groups[:, 0]] = self.work.append(len(groups), awaited, kind=WAIT, step=step)
+        return entries
 
     def _expert_traffic(self, traffic: ExpertTraffic) -> None:
         self._beside["ep"] = self.joined()

@@ -1,6 +1,6 @@
 """Building an iteration: each distinct pass once, a copy of it for every microbatch, then the optimizer's step."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import cache
 
 import numpy as np
@@ -14,6 +14,7 @@ from netgraph.workloads.training.cursor import StageCursor
 from netgraph.workloads.training.layout import Layout
 from netgraph.workloads.training.report import Timeline
 from netgraph.workloads.training.schedules import Pass, Turn, in_causal_order
+from netgraph.workloads.training.size import checked_size
 from netgraph.workloads.training.stages import Job, Stage
 from netgraph.workloads.training.tasks import Receive, Task
 
@@ -30,19 +31,16 @@ def add_iteration(work: Workload, job: Job, entries: Array) -> tuple[Array, list
         activity = turn[0].phase if len(turn) == 1 else "overlapped"
         return record(stages[turn[0].chunk % layout.pp], activity, tuple(passes.turn_tasks(layout, turn)))
 
-    # One pass is enough to refuse a job that is far too large.
-    first, _ = recorded((passes.template(layout, Pass(0, layout.microbatches - 1, "forward")),))
-    work.expect(len(first) * layout.microbatches * layout.chunks // 2, "the training step")
-    turns = list(in_causal_order(layout))
-    templates = [tuple(passes.template(layout, one) for one in turn) for turn in turns]
-    work.expect(sum(len(recorded(turn)[0]) * count for turn, count in Counter(templates).items()), "the training step")
+    ops = checked_size(work, job)
+    work.expect(ops * 5 // 4, "the training step")  # with some to spare, since to grow the table is to copy it
 
     writer, chunks = BlockWriter(work), layout.chunks
     pieces: list[list[tuple[Array, Array]]] = [[] for _ in stages]  # of each stage's timeline
     latest = [(row, row) for row in entries]
     in_flight: dict[Pass, Array] = {}
     copies: dict[Turn, dict[Turn, int]] = defaultdict(dict)  # by template, the first op of each turn
-    for turn, template in zip(turns, templates, strict=True):
+    for turn in in_causal_order(layout):
+        template = tuple(passes.template(layout, one) for one in turn)
         index, (block, timeline) = turn[0].chunk % layout.pp, recorded(template)
         inputs = [in_flight.pop(source) for one in turn if (source := one.source(chunks))]
         ids = writer.add(block, *latest[index], *inputs)

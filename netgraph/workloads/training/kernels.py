@@ -1,7 +1,7 @@
 """The arithmetic and memory traffic of a transformer's parts on one rank, and the rates that make them time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -172,17 +172,26 @@ def node_rates(work: Workload, nodes: Array, name: str, given: Quantity | None) 
     return rates.reshape(nodes.shape).copy()
 
 
+def node_figures(fabric: Fabric, nodes: Array, name: str, convert: Callable[[Quantity, str], float]) -> Array:
+    """An attribute of each of the nodes, as a plain number or NaN."""
+    figures, attributes = [], fabric.graph._node
+    previous, figure = None, math.nan
+    for node in nodes.ravel().tolist():
+        label = fabric.labels[node]
+        if (own := attributes[label].get(name)) is not previous:  # most nodes share one value
+            with context(f"node {shown(label)}"):
+                previous, figure = own, math.nan if own is None else convert(own, name)
+        figures.append(figure)
+    return np.array(figures, np.float64)
+
+
 def _has_rates(nodes: Array, name: str, given: Quantity | None, rates: Array, fabric: Fabric) -> bool:
     return np.array_equal(_rates_on(fabric, nodes, name, given), rates, equal_nan=True)
 
 
 def _rates_on(fabric: Fabric, nodes: Array, name: str, given: Quantity | None) -> Array:
-    rates, convert = np.full(nodes.size, math.nan), to_flops if name == "flops" else to_rate
-    for index, node in enumerate(nodes.ravel().tolist()):
-        label = fabric.labels[node]
-        if (own := fabric.graph.nodes[label].get(name)) is not None:
-            with context(f"node {shown(label)}"):
-                rates[index] = convert(own, name)
+    convert = to_flops if name == "flops" else to_rate
+    rates = node_figures(fabric, nodes, name, convert)
     if given is not None:
         gaps = np.isnan(rates)
         rates[gaps if gaps.any() else ~gaps] = convert(given, name)

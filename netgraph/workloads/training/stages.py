@@ -97,6 +97,12 @@ class Stage:
         switches = _scale_up_switches(fabric)[self.nodes[groups]]
         return bool((switches == switches[:, :1]).all() and (switches != NONE).all())
 
+    def waits_for_group(self, task: CollectiveTask) -> bool:
+        """Whether the collective begins with one op in each group, which waits for all of its ranks."""
+        block = self.block(task)
+        first_ops = block.after.owners[block.after.values < block.inputs]
+        return len(first_ops) == block.inputs and len(np.unique(first_ops)) == len(self.groups[task.group])
+
     def block(self, task: CollectiveTask) -> OpBlock:
         """The collective in all its groups, with an input and an output for each rank."""
         task = task.unlabelled()._replace(concurrent=None, background=False)
@@ -106,9 +112,12 @@ class Stage:
         return self._blocks[task]
 
     def _record(self, task: CollectiveTask) -> OpBlock:
-        draft = self.work.draft()
+        return self.record(self.work.draft(), task, self.groups[task.group])
+
+    def record(self, draft: Workload, task: CollectiveTask, groups: Array) -> OpBlock:
+        """The collective in these of its groups."""
         entries = draft.append(len(self.nodes), kind=WAIT)
-        groups, exits, kind = self.groups[task.group], np.empty_like(entries), task.kind
+        exits, kind = np.empty_like(entries), task.kind
         batches: list[tuple[Array, int | Array]] = [(groups, task.size)]
         options: dict[str, Any] = {}
         if task.group == "ep":

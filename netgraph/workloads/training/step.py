@@ -1,6 +1,5 @@
 """The `training` step: its options, checked and turned into a job."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -22,7 +21,7 @@ from netgraph.workloads.steps import STEPS
 from netgraph.workloads.training import passes
 from netgraph.workloads.training.allocation import candidates, default_layout, groupings_of
 from netgraph.workloads.training.iteration import add_iteration
-from netgraph.workloads.training.kernels import named_gpu, node_rates, rates_of
+from netgraph.workloads.training.kernels import named_gpu, node_figures, node_rates, rates_of
 from netgraph.workloads.training.layout import Layout
 from netgraph.workloads.training.models import ModelSpec, read_model
 from netgraph.workloads.training.report import TRAFFIC, JobReport
@@ -312,7 +311,7 @@ def _memory(work: Workload, job: Job) -> int:
     """The most that any rank needs, with a note if some rank is known to have less than it needs."""
     needs = [passes.memory_bytes(job.layout, stage) for stage in range(job.layout.pp)]
     for stage in np.argsort(needs)[::-1].tolist():
-        capacity = min(_capacity(work, node) for node in job.nodes[stage].tolist())
+        capacity = np.fmin.reduce(node_figures(work.fabric, job.nodes[stage], "hbm_capacity", to_bytes))
         if needs[stage] > capacity:
             work.annotations.note(
                 f"{job.name} would not fit in device memory: stage {stage} needs about {format_bytes(needs[stage])} "
@@ -320,8 +319,3 @@ def _memory(work: Workload, job: Job) -> int:
             )
             break
     return max(needs)
-
-
-def _capacity(work: Workload, node: int) -> float:
-    capacity = work.graph.nodes[work.fabric.labels[node]].get("hbm_capacity")
-    return math.inf if capacity is None else to_bytes(capacity, "hbm_capacity")

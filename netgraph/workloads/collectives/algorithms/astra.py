@@ -22,7 +22,7 @@ from netgraph.topologies.fabric import Fabric
 from netgraph.units import PS_PER_S, to_ps
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest, add_algorithm
 from netgraph.workloads.collectives.algorithms.tree import double_tree
-from netgraph.workloads.collectives.schedule import split
+from netgraph.workloads.collectives.schedule import FOLD_THE_RING, split
 
 MAX_SPLITS = 4096
 
@@ -216,7 +216,8 @@ def _add_phase(
         receivers, counts = np.unique(dst, return_counts=True)
         order = np.argsort(np.concatenate([receivers, dst]), kind="stable")
         offsets = offsets_of(counts + 1)
-        work.expect(repeats * (len(src) + len(receivers)), f"ASTRA-sim's {phase.kind} on {count:,} ranks")
+        what = f"ASTRA-sim's {phase.kind} on {count:,} ranks"
+        work.expect(repeats * (len(src) + len(receivers)), what, FOLD_THE_RING if repeats > 1 else "use fewer ranks")
         for _ in range(repeats):
             sent = work.append(len(src), ready[src], src=ranks[src], dst=ranks[dst], amount=size)
             after = Ragged(offsets, np.concatenate([ready[receivers], sent])[order])

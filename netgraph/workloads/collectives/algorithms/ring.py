@@ -14,7 +14,7 @@ from netgraph.ops.columns import NONE, WAIT
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest, add_algorithm
 from netgraph.workloads.collectives.algorithms.direct import direct
 from netgraph.workloads.collectives.algorithms.tree import pipeline
-from netgraph.workloads.collectives.schedule import FoldedRings, Schedule, split
+from netgraph.workloads.collectives.schedule import FOLD_THE_RING, FoldedRings, Schedule, split
 
 MAX_CHANNELS = 256
 
@@ -124,7 +124,7 @@ def ring_passes(
         flows = add_messages(src, dst, 0, 0, after=join_group(ready)[:, :1])
         schedule.folds.append(FoldedRings(flows, first, count, reduces, in_order))
         return join_group(flows)
-    schedule.expect(rounds * src.size)
+    schedule.expect(rounds * src.size, FOLD_THE_RING)
     # A reduction starts one share back, so that each member ends with the sum of its own.
     share = (np.arange(size) - np.arange(rounds)[:, None] - int(reduces[0])) % size
     chunk, adds = np.moveaxis(first[..., share], 2, 0), np.repeat(reduces, size - 1)
@@ -168,7 +168,7 @@ def _emit_single_ring(request: CollectiveRequest, **options: Any) -> Callable[[]
     if not is_default or fluid or kind not in PASSES or count == 1:
         return None
     rounds, first = len(PASSES[kind]) * (count - 1), len(work)
-    work.expect(rounds * per_round, f"a ring {kind} of {count:,} ranks")
+    work.expect(rounds * per_round, f"a ring {kind} of {count:,} ranks", FOLD_THE_RING)
     sizes = sliding_window_view(np.tile(split(size, count), 2), count)
     firsts = (first + np.arange(rounds) * per_round).astype(np.int32)
     own = np.arange(per_round, dtype=np.int32).reshape(groups.shape)

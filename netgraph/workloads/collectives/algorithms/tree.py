@@ -80,7 +80,7 @@ def pipeline(schedule: Schedule, parents: Array, chunks: int | None) -> None:
     edges = np.flatnonzero(parent != NONE)  # each named by its lower end
     if not len(edges):
         return
-    schedule.expect(len(edges) * chunks * passes)
+    schedule.expect(len(edges) * chunks * passes, "use fewer ranks or `chunks`")
     children, turn = _children(parent, edges), np.arange(chunks)
     chunk = edges[:, None] // count * chunks + turn
 
