@@ -96,8 +96,12 @@ def simulate_on_fabric(
     seed: int,
     progress: Progress | None = None,
     interval: Quantity | None = None,
+    runs: int = 1,
 ) -> Result:
-    """`simulate` without reading the graph again, so that many runs share what a policy has worked out for it."""
+    """`simulate` without reading the graph again, so that many runs share what a policy has worked out for it.
+
+    `runs` is how many like this one the caller makes, over which `auto` spreads the compiled engine's start-up.
+    """
     began = perf_counter()
     model, strategy = sharing_model(sharing, work.graph), resolve(routing, work.fabric)
     link_bytes = None if interval is None else LinkBytes(len(work.fabric.bandwidth), interval)
@@ -107,7 +111,7 @@ def simulate_on_fabric(
         if engine == "compiled":
             raise InputError("the compiled engine cannot call a `select` function; use engine `auto` or `simpy`")
         engine = "simpy"
-    engine = _quicker_engine(plan, model) if engine == "auto" else engine
+    engine = _quicker_engine(plan, model, _COMPILED_START_UP / runs) if engine == "auto" else engine
     if engine == "compiled":
         from netgraph.engine.compiled import run_compiled, warm_up
 
@@ -132,15 +136,15 @@ def simulate_on_fabric(
     return result
 
 
-def _quicker_engine(plan: Plan, sharing: SharingModel) -> str:
+def _quicker_engine(plan: Plan, sharing: SharingModel, start_up: float) -> str:
     seconds = plan.after.rows * _SIMPY_PER_OP
-    if seconds < _COMPILED_START_UP:
+    if seconds < start_up:
         moves = plan.rows["kind"] == TRANSFER
         routes = plan.rows["route"][moves]
         packets = sharing.router.packets(plan.rows["amount"][moves]) if sharing.router else 1
         hops = int((plan.routes.counts[routes] * packets).sum())
         seconds += hops * (sharing.seconds_per_hop + len(routes) * sharing.seconds_per_hop_and_flow)
-    return "simpy" if seconds < _COMPILED_START_UP else "compiled"
+    return "simpy" if seconds < start_up else "compiled"
 
 
 def _simulate_devices(
