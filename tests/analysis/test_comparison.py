@@ -5,6 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import netgraph as ng
+from netgraph.analysis.compare import runs, workers
+from netgraph.analysis.compare.comparison import run_comparison
 from netgraph.analysis.compare.flow_times import flow_statistics
 from tests.routing.helpers import sends
 from tests.support import ROOT
@@ -170,3 +172,43 @@ def test_a_policy_routes_in_a_comparison_as_it_does_alone():
     ng.workloads.traffic(work, "transpose", loopback=True)
     alone = flow_statistics(ng.simulate(work, "valiant", "ideal"))
     assert ng.compare(work, "valiant", "ideal", seeds=1)["mean_hops"].to_pylist() == [alone["mean_hops"]]
+
+
+def test_auto_compiles_for_many_runs_where_one_would_not_pay():
+    work = ng.Workload(ng.topologies.mesh((12, 12)))
+    ng.workloads.traffic(work, "permutation")
+    assert ng.simulate(work, "ecmp").summary()["engine"] == "simpy"
+    for seeds, engine in ((1, "simpy"), (50, "compiled")):
+        assert run_comparison(work, "ecmp", "reserve", seeds).rows[0]["engine"] == engine
+
+
+def test_rows_from_other_processes_are_the_same_and_users_code_stays_here(monkeypatch):
+    work, asked, sent = sends(ng.topologies.mesh((3, 3)), [(0, 8), (1, 8), (3, 5)], 1000), [], []
+
+    def own(graph, src, dst):
+        asked.append((src, dst))
+        return ng.routing.yx()(graph, src, dst)
+
+    policies = ["xy", own, "ecmp", ng.routing.spray(own), {"kind": "up_down", "root": 99}, "valiant"]
+    here, calls = ng.compare(work, policies, "fair", engine="simpy"), len(asked)
+    in_parallel = workers.Workers._in_parallel
+
+    def watched(self, jobs):
+        yield from (sent.append(self.count) or outcome for outcome in in_parallel(self, jobs))
+
+    monkeypatch.setattr(workers.Workers, "_in_parallel", watched)
+    monkeypatch.setattr(runs, "_worker_count", lambda *_: 2)
+    assert ng.compare(work, policies, "fair", engine="simpy").equals(here, check_metadata=True)
+    assert len(asked) == 2 * calls
+    assert sent == [2] * 4  # a job that fails there sets the count to 1
+
+
+@pytest.mark.parametrize(
+    ("jobs", "seconds", "memory", "count"),
+    [(10, 0.1, 1e12, 1), (10, 1, 1e12, 4), (1, 60, 1e12, 1), (2, 1.5, 1e12, 1), (10, 1, 0.9e9, 2), (10, 1, 0.1e9, 1)],
+)
+def test_workers_start_only_if_they_save_time_and_fit(jobs, seconds, memory, count, monkeypatch):
+    monkeypatch.setattr(runs.loky, "cpu_count", lambda: 4)
+    monkeypatch.setattr(runs.multiprocessing, "parent_process", lambda: None)
+    monkeypatch.setattr(runs, "available_memory", lambda: memory)
+    assert runs._worker_count(sends(ng.topologies.ring(3), [(0, 1)]), jobs, seconds) == count

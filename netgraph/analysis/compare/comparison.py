@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import closing
 from itertools import combinations, permutations, product
 from pathlib import Path
 from time import perf_counter
@@ -14,12 +15,11 @@ import pyarrow.parquet as pq
 from netgraph.aliases import OneOrMany, RoutingSpec, SharingSpec
 from netgraph.analysis.compare import alternatives
 from netgraph.analysis.compare.alternatives import STRUCTURE, Topologies, many
-from netgraph.analysis.compare.flow_times import flow_statistics, offered_and_accepted
+from netgraph.analysis.compare.runs import Outcome, run_all
 from netgraph.engine.models import COMPARED_BY_DEFAULT, SharingModel
-from netgraph.engine.simulate import ENGINES, simulate
+from netgraph.engine.simulate import ENGINES
 from netgraph.errors import (
     LimitError,
-    NetgraphError,
     RoutingError,
     check_choice,
     check_count,
@@ -30,7 +30,6 @@ from netgraph.ops.service import SERVICE
 from netgraph.ops.workload import Workload
 from netgraph.routing.policies.linear_program import MAX_OPTIMAL_WORK
 from netgraph.routing.policies.optimal import program_for
-from netgraph.routing.strategy import Strategy
 from netgraph.scenario import Scenario, ScenarioLike, build_graph, build_workload, load_scenario
 from netgraph.scenario.running import seed_of
 from netgraph.text import aligned, with_notes, without_empty_columns
@@ -192,16 +191,17 @@ def run_comparison(
         bound, about_bound = _optimal_bound(work, any(not policy.strategy.oblivious for policy in policies.values()))
         columns = {"topology": topology or fabric.graph.name or "graph", "optimal_bound_ns": bound}
         columns |= alternatives.structure(fabric, with_bisection=graph is not None)
-        for (model_name, model), (name, policy) in product(models.items(), policies.items()):
-            with scenario.at(None):
-                row = _row(work, policy.strategy, model, engine, range(seed, seed + seeds), general_notes)
-            row |= {"routing": name, "sharing": model_name} | columns
-            row["seconds"] = {"build": built, "route": 0.0, "simulate": 0.0, **row["seconds"], "write": 0.0}
-            row["optimal_ratio"] = row["makespan_ns"] / bound if bound and not row["error"] else None
-            rows.append(row)
-            if progress:
-                each = len(models) * len(policies)
-                progress(number * each + len(rows) - first, len(graphs) * each)
+        cases = list(product(models.values(), [policy.strategy for policy in policies.values()]))
+        with scenario.at(None), closing(run_all(work, cases, engine, range(seed, seed + seeds))) as outcomes:
+            for (model_name, name), outcome in zip(product(models, policies), outcomes, strict=True):
+                general_notes |= outcome["general_notes"]
+                row = _row(outcome)
+                row |= {"routing": name, "sharing": model_name} | columns
+                row["seconds"] = {"build": built, "route": 0.0, "simulate": 0.0, **row["seconds"], "write": 0.0}
+                row["optimal_ratio"] = row["makespan_ns"] / bound if bound and not row["error"] else None
+                rows.append(row)
+                if progress:
+                    progress(number * len(cases) + len(rows) - first, len(graphs) * len(cases))
         prefix = f"{topology}: " if topology else ""
         rankings += [prefix + note for note in _disagreements(rows[first:], models)]
         notes += [prefix + note for note in about_bound]
@@ -224,28 +224,12 @@ def _score(row: dict[str, Any]) -> float:
     return (row["load"] and row["mean_crossing_ns"]) or row["makespan_ns"]
 
 
-def _row(
-    work: Workload, strategy: Strategy, model: SharingModel, engine: str, seeds: range, general_notes: dict[str, str]
-) -> dict[str, Any]:
-    """The figures of the median run. Adds each run's `Result.general_notes` to `general_notes`."""
-    runs: list[dict[str, Any]] = []
-    try:
-        for seed in seeds:
-            result = simulate(work, strategy, model.spec, engine=engine, seed=seed)
-            runs.append(
-                result.summary()
-                | flow_statistics(result, crossing=True)
-                | offered_and_accepted(result, model.shares_bandwidth)
-            )
-            general_notes |= result.general_notes
-            seeded = result.seeded
-            del result  # before the next run needs as much memory
-            if not seeded:
-                break
-    except NetgraphError as error:
+def _row(outcome: Outcome) -> dict[str, Any]:
+    """The figures of the median run."""
+    if "error" in outcome:
         blank: dict[str, Any] = {"engine": None, "steps": {}, "seconds": {}, "notes": []}
-        return dict.fromkeys(SCHEMA.names) | blank | {"error": str(error)}
-    runs.sort(key=_score)
+        return dict.fromkeys(SCHEMA.names) | blank | {"error": outcome["error"]}
+    runs = sorted(outcome["runs"], key=_score)
     median = runs[(len(runs) - 1) // 2]
     return median | {
         "makespan_min_ns": min(run["makespan_ns"] for run in runs),

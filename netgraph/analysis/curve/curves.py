@@ -16,10 +16,10 @@ from netgraph.aliases import OneOrMany, RoutingSpec, SharingSpec
 from netgraph.analysis.compare import alternatives
 from netgraph.analysis.compare.alternatives import Topologies, many
 from netgraph.analysis.compare.comparison import MAX_SEEDS
+from netgraph.analysis.compare.workers import Job, Workers
 from netgraph.analysis.curve import search as searching
 from netgraph.analysis.curve.measuring import Traffic, at_load, at_zero_load, timing_for, traffic_in
 from netgraph.analysis.curve.table import as_table
-from netgraph.analysis.curve.workers import Job, Workers
 from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.simulate import ENGINES
 from netgraph.errors import InputError, NetgraphError, check_choice, check_count, check_flag

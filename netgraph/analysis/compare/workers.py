@@ -12,13 +12,13 @@ import loky
 
 Job = Callable[[], dict[str, Any]]
 
-_START_UP = 2.0  # seconds that a new process takes before its first run
+START_UP = 2.0  # seconds that a new process takes before its first run
 
 
 class Workers:
     def __init__(self, count: int | None) -> None:
         self.count: int = count or loky.cpu_count()
-        self.start_at = perf_counter() + (0 if count else _START_UP)
+        self.start_at = perf_counter() + (0 if count else START_UP)
         self.pool: loky.ProcessPoolExecutor | None = None
 
     def run(self, jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
