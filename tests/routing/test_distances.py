@@ -32,8 +32,8 @@ GRAPHS = [*map(one_way_chain, (253, 254, 255, 256, 400)), shuffled_grid_with_hol
 @pytest.mark.parametrize("entries", [1, 2**20])
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_distances_against_networkx_as_the_table_grows_and_overflows(graph, entries, monkeypatch):
-    for name, value in {"_SMALL": 0, "_ARCS_AT_ONCE": 8, "_TARGETS_AT_ONCE": 150}.items():
-        monkeypatch.setattr(distances, name, value)
+    monkeypatch.setattr(distances, "_SMALL", 0)
+    monkeypatch.setattr(distances, "_ROWS_AT_ONCE", 8)
     size, known = len(graph), dict(nx.all_pairs_shortest_path_length(graph))
     table = distances.Distances(bfs.adjacency(size, *np.array(sorted(graph.to_directed().edges)).T), entries)
     for targets in (range(20), range(15, 30), range(25, size), range(5)):

@@ -11,9 +11,10 @@ from itertools import cycle, pairwise
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, blocks, offsets_of, ranges, row_blocks
+from netgraph.topologies.builder import collector_paused
 from netgraph.topologies.search import UNREACHABLE
 
-_ARCS_AT_ONCE, _TARGETS_AT_ONCE = 512, 2048  # so that a step stays in cache
+_ROWS_AT_ONCE = 256  # of the table, so that a step stays in cache
 _SMALL = 2**23  # nodes x arcs up to which searching for all targets costs about as much as for a few
 
 # Nodes, and the heads of the arcs by which a sweep updates them: one column for each node.
@@ -81,13 +82,12 @@ class Distances:
             self.table = np.empty((self.arcs.rows, max(needed, min(2 * used, self.capacity))), kept.dtype)
             self.table[:, :used] = kept
         self._sweeps = self._sweeps or _sweeps(self.arcs)
-        for batch in blocks(len(targets), _TARGETS_AT_ONCE):
-            hops = np.full((self.arcs.rows, batch.stop - batch.start), self._no_path, self.table.dtype)
-            hops[targets[batch], np.arange(hops.shape[1])] = 0
-            _relax(hops, self._sweeps)
-            if (hops == self._no_path - 1).any():
-                return False
-            self.table[:, used + batch.start : used + batch.stop] = hops
+        hops = self.table[:, used:needed]
+        hops.fill(self._no_path)
+        hops[targets, np.arange(len(targets))] = 0
+        _relax(hops, self._sweeps)
+        if any((hops[rows] == self._no_path - 1).any() for rows in blocks(len(hops), _ROWS_AT_ONCE)):
+            return False
         self._column[targets], self._used = np.arange(used, needed), needed
         return True
 
@@ -97,7 +97,7 @@ def _relax(hops: Array, sweeps: list[list[Step]]) -> None:
     for number, sweep in enumerate(cycle(sweeps)):
         changed = number == 0
         for nodes, heads in sweep:
-            before, after = hops.take(nodes, axis=0), hops.take(heads, axis=0).min(axis=0)
+            before, after = hops[nodes], hops[heads].min(axis=0)
             after += 1
             if (after < before).any():
                 hops[nodes], changed = np.minimum(before, after, out=after), True
@@ -105,6 +105,7 @@ def _relax(hops: Array, sweeps: list[list[Step]]) -> None:
             return
 
 
+@collector_paused()
 def _sweeps(arcs: Ragged) -> list[list[Step]]:
     values = arcs.values.tolist()
     heads = [values[low:high] for low, high in pairwise(arcs.offsets.tolist())]
@@ -138,6 +139,6 @@ def _steps(arcs: Ragged, heads: list[list[int]], order: list[int]) -> list[Step]
     nodes, steps = np.argsort(keys, kind="stable"), []
     for group in np.split(nodes, np.flatnonzero(np.diff(keys[nodes])) + 1):
         if count := counts[group[0]]:
-            for part in blocks(len(group), max(1, _ARCS_AT_ONCE // count)):
+            for part in blocks(len(group), max(1, _ROWS_AT_ONCE // count)):
                 steps.append((group[part], values[first[group[part]] + np.arange(count)[:, None]]))
     return steps

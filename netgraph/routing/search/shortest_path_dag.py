@@ -258,9 +258,9 @@ def dag_of(fabric: Fabric) -> ShortestPathDag:
 
 
 def _distinct(columns: Array, states: Array) -> tuple[Array, Array, Array]:
-    if len(columns) < 64:  # too few to be worth merging
-        return columns, states, np.arange(len(columns))
     present = np.bincount(columns) > 0  # numbering the columns densely lets `distinct_pairs` use a table
+    if len(columns) < max(64, 2 * int(present.sum())):  # too few, or too few alike, to be worth merging
+        return columns, states, np.arange(len(columns))
     dense, states, which = distinct_pairs((np.cumsum(present) - 1)[columns], states)
     return np.flatnonzero(present)[dense], states, which
 
