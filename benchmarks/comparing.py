@@ -14,7 +14,7 @@ def compare(engine: str) -> None:
 def compare_long_runs() -> None:
     step = {"kind": "traffic", "pattern": "uniform", "size": "1 MB", "exact": True}
     scenario = {"topology": {"kind": "mesh", "shape": [25, 25]}, "workload": [step]}
-    ng.compare(scenario, "xy,yx,o1turn,romm,ecmp,valiant", "reserve")
+    ng.compare(scenario, "xy,yx,o1turn,romm,ecmp,valiant", "reserve,ideal")
 
 
 def figures() -> Iterator[Figure]:

@@ -31,16 +31,17 @@ def run_all(
     expected_runs = sum(len(seeds) if strategy.draws else 1 for _, strategy in cases)
     jobs = [partial(_run, work, model, strategy, engine, seeds, expected_runs) for model, strategy in cases]
     movable = [job for job, (_, strategy) in zip(jobs, cases, strict=True) if not _calls_users_code(strategy)]
-    seconds = 0.0
+    longest = 0.0  # in seconds; the cases that come first tend to be the quickest, so their mean would mislead
     for done, job in enumerate(jobs):
         rest = [] if work.devices else [later for later in jobs[done:] if later in movable]
-        if (count := _worker_count(work, len(rest), seconds / max(done, 1))) > 1:
+        if (count := _worker_count(work, len(rest), longest)) > 1:
             with closing(Workers(count)) as workers:
                 outcomes = workers.run(rest)
                 yield from (next(outcomes) if later in movable else later() for later in jobs[done:])
             return
         outcome = job()
-        seconds += sum(run["seconds"]["route"] + run["seconds"]["simulate"] for run in outcome.get("runs", ()))
+        seconds = [run["seconds"]["route"] + run["seconds"]["simulate"] for run in outcome.get("runs", ())]
+        longest = max(longest, sum(seconds))
         yield outcome
 
 
