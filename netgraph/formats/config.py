@@ -16,9 +16,7 @@ T = TypeVar("T")
 
 _STARTS_AS_JSON = re.compile(r"\s*(?:[{\[]|//|/\*)")
 # A string, in group 1, or a comment.
-_JSON_COMMENT = re.compile(
-    r"""("(?:[^"\\\n]|\\.)*"?|'[^'\n]*')|(?<![^\s,{}\[\]"])(?://[^\n]*|/\*[\s\S]*?(?:\*/|\Z))"""
-)
+_JSON_COMMENT = re.compile(r"""("(?:[^"\\\n]|\\.)*"?|'[^'\n]*')|(?<![^\s,{}\[\]"])(?://[^\n]*|/\*[\s\S]*?(?:\*/|\Z))""")
 _AFTER_A_MARK = re.compile(r"0\d\d|\d+ ?(?:[kmgtp]?i?b(?:it|yte)?s?(?:/s|ps)?|[pnuµμm]?s)", re.IGNORECASE)
 
 

@@ -11,7 +11,7 @@ import pytest
 import netgraph as ng
 from benchmarks import peer_workloads
 from netgraph.engine import compiled
-from netgraph.engine.compiled import fair as fair_kernel
+from netgraph.engine.compiled import fair_state
 from tests.support import ENGINES, assert_engines_agree, column, random_workload, reference
 
 
@@ -131,6 +131,6 @@ def crowded_torus(seed, flows):
 @pytest.mark.parametrize("seed", range(4))
 def test_local_changes_on_a_large_fabric(seed, monkeypatch):
     """Here the compiled solver relaxes instead of starting again, and must also grow its arrays and pause."""
-    monkeypatch.setattr(fair_kernel, "FIRST_SLOTS", 1)
+    monkeypatch.setattr(fair_state, "FIRST_SLOTS", 1)
     monkeypatch.setattr(compiled, "_SLICE", 50)
     assert_engines_agree(crowded_torus(seed, flows=250), "fair")

@@ -9,8 +9,8 @@ from tests.support import ROOT
 AGREE = """
 from tests.support import SHARINGS, assert_engines_agree, random_workload
 from tests.engine.test_fair import crowded_torus
-from netgraph.engine.compiled import fair
-fair.FIRST_SLOTS = 1
+from netgraph.engine.compiled import fair_state
+fair_state.FIRST_SLOTS = 1
 assert_engines_agree(crowded_torus(3, flows=80), "fair")
 for seed in range(12):
     for sharing in SHARINGS:

@@ -3,8 +3,10 @@
 Each sharing model has a file of its name here, whose class `Model` is its `Kernels`.
 """
 
+import sys
 from collections.abc import Sequence
 from importlib import import_module
+from time import perf_counter
 
 import networkx as nx
 import numpy as np
@@ -30,6 +32,12 @@ from netgraph.topologies.link_changes import link_changes
 # Kernels return to Python after about this many hops, some 50 ms, so that Ctrl-C is heard.
 _SLICE = 2_000_000
 
+_PATIENCE = 3  # seconds
+_ADVICE = (
+    "this run may take minutes, because every finish changes many rates. With `sharing: {kind: fair, tolerance: 0.01}` "
+    "they are solved less often, and times stay within about 1%."
+)
+
 _warm: set[str] = set()
 
 
@@ -51,12 +59,16 @@ def run_compiled(
     log = link_bytes and SendingLog(link_bytes, sharing.stores_and_forwards and detours.may_change)
     if log:
         log.collect(detours.state)
-    status, finished = PAUSED, 0
+    status, finished, began = PAUSED, 0, perf_counter()
+    may_advise = sharing.shares_bandwidth and not sharing.tolerance
     while status == PAUSED:
         status = changing.advance(_SLICE) if changing else kernels.advance(detours.state, _SLICE)
         state = detours.state
         if log and status != OVERFLOW:
             log.collect(state)
+        if may_advise and _is_crawling(perf_counter() - began, int(state.counters[FINISHED]), total):
+            may_advise = False
+            print(f"netgraph: {_ADVICE}", file=sys.stderr)
         if progress and status == PAUSED and state.counters[FINISHED] > finished:
             progress(finished := int(state.counters[FINISHED]), total)
     if status == OVERFLOW:
@@ -70,6 +82,12 @@ def run_compiled(
     out = out._replace(after=out.after.view(np.int32), route=out.route.view(np.int32))
     out = out._replace(load=load, routes=routes, sent=out.sent if "balanced" in plan.rows else None)
     return changing.completed(out) if changing else out
+
+
+def _is_crawling(seconds: float, finished: int, total: int) -> bool:
+    """Whether ops take so long that solving must be the cause, and the rest will take minutes."""
+    each = seconds / (finished + 1)
+    return seconds > _PATIENCE and each > 1e-5 * _PATIENCE and each * (total - finished) > 20 * _PATIENCE
 
 
 def warm_up(sharing: SharingModel) -> None:

@@ -99,18 +99,18 @@ def _hops(flow: Any) -> range:
 
 
 @inline
-def _weight(solver: Solver, slot: int) -> float:
+def weight_of(solver: Solver, slot: int) -> float:
     return solver.services[slot].weight if len(solver.services) else 1.0
 
 
 @inline
-def _priority(solver: Solver, slot: int) -> int:
+def priority_of(solver: Solver, slot: int) -> int:
     return int(solver.services[slot].priority) if len(solver.services) else 0
 
 
 @inline
 def rate_of(solver: Solver, slot: int) -> float:
-    return solver.flows[slot].level * _weight(solver, slot)
+    return solver.flows[slot].level * weight_of(solver, slot)
 
 
 @inline
@@ -124,9 +124,9 @@ def _allowed(solver: Solver, share: Any, priority: int) -> float:
 @inline
 def is_limited_by(solver: Solver, slot: int, share: Any) -> bool:
     """Whether the resource is full, and gives no flow more than this one that it could be asked to give up."""
-    if not len(solver.services) or _priority(solver, slot) == share.lowest:
+    if not len(solver.services) or priority_of(solver, slot) == share.lowest:
         return solver.flows[slot].level >= share.fastest * (1 - SAME_RATE)
-    return _priority(solver, slot) < share.lowest and share.fastest < np.inf
+    return priority_of(solver, slot) < share.lowest and share.fastest < np.inf
 
 
 @view
@@ -170,9 +170,9 @@ def add_flow(solver: Solver, slot: int, first: int, hops: int, limit: float) -> 
 
     If `members` has no room for it, change nothing and say so.
     """
-    flow, top, priority = solver.flows[slot], solver.counts[MEMBERS_TOP], _priority(solver, slot)
+    flow, top, priority = solver.flows[slot], solver.counts[MEMBERS_TOP], priority_of(solver, slot)
     if len(solver.services):
-        limit /= _weight(solver, slot)
+        limit /= weight_of(solver, slot)
     flow.first, flow.hops, flow.limit, flow.level = first, hops, limit, limit
     flow.bottleneck = NONE
     for hop in _hops(flow):
@@ -285,12 +285,12 @@ def _relax(solver: Solver, resource: int) -> int:
             level, bottleneck = flow.limit, NONE
             for hop in _hops(flow):
                 other = solver.paths[hop]
-                there = _allowed(solver, solver.shares[other], _priority(solver, slot))
+                there = _allowed(solver, solver.shares[other], priority_of(solver, slot))
                 if (there < level) & (other != resource):
                     level, bottleneck = there, other
             work += flow.hops
         allowed[index], solver.allowed_by[index] = level, bottleneck
-        wanted += level * _weight(solver, slot)
+        wanted += level * weight_of(solver, slot)
 
     if wanted <= share.capacity * (1 + _NOISE):
         share.level = np.inf
@@ -301,7 +301,7 @@ def _relax(solver: Solver, resource: int) -> int:
 
     used, fastest, lowest = 0.0, 0.0, MAX_PRIORITIES - 1
     for index, slot in enumerate(members):
-        flow, weight, priority = solver.flows[slot], _weight(solver, slot), _priority(solver, slot)
+        flow, weight, priority = solver.flows[slot], weight_of(solver, slot), priority_of(solver, slot)
         here = _allowed(solver, share, priority)
         level = min(allowed[index], here)
         flow.bottleneck = resource if here < allowed[index] else solver.allowed_by[index]
@@ -345,12 +345,12 @@ def _set_weighted_level(solver: Solver, resource: int) -> None:
     while True:
         above, priority, wanted, has_lower = priority, -1, 0.0, False
         for slot in members:
-            if _priority(solver, slot) < above:
-                priority = max(priority, _priority(solver, slot))
+            if priority_of(solver, slot) < above:
+                priority = max(priority, priority_of(solver, slot))
         for index, slot in enumerate(members):
-            has_lower |= _priority(solver, slot) < priority
-            if _priority(solver, slot) == priority:
-                wanted += allowed[index] * _weight(solver, slot)
+            has_lower |= priority_of(solver, slot) < priority
+            if priority_of(solver, slot) == priority:
+                wanted += allowed[index] * weight_of(solver, slot)
         if wanted > spare + _NOISE * share.capacity or not has_lower:
             break
         spare = _left_over(share, spare - wanted)
@@ -358,10 +358,10 @@ def _set_weighted_level(solver: Solver, resource: int) -> None:
     while True:
         taken, weight, modest = 0.0, 0.0, 0
         for index, slot in enumerate(members):
-            if _priority(solver, slot) == priority and allowed[index] <= share.level:
-                taken, modest = taken + allowed[index] * _weight(solver, slot), modest + 1
-            elif _priority(solver, slot) == priority:
-                weight += _weight(solver, slot)
+            if priority_of(solver, slot) == priority and allowed[index] <= share.level:
+                taken, modest = taken + allowed[index] * weight_of(solver, slot), modest + 1
+            elif priority_of(solver, slot) == priority:
+                weight += weight_of(solver, slot)
         if modest <= satisfied or not weight:
             return
         share.level, satisfied = max(share.level, (spare - taken) / weight), modest
@@ -390,7 +390,7 @@ def _set_fastest(solver: Solver, share: Any, fastest: float, lowest: int) -> Non
     if has_moved and solver.counts[CHANGED] < solver.counts[FLOWS]:
         threshold, highest = least * (1 - SAME_RATE), max(lowest, share.lowest)
         for slot in _members_of(solver, share):
-            if solver.flows[slot].level >= threshold or _priority(solver, slot) < highest:
+            if solver.flows[slot].level >= threshold or priority_of(solver, slot) < highest:
                 _note_change(solver, slot)
     share.fastest, share.lowest = fastest, lowest
 
@@ -425,14 +425,14 @@ def _next_priority(solver: Solver, above: int) -> int:
             if not _left_over(share, share.capacity - settled.used):
                 settled.used = share.capacity
             for slot in _members_of(solver, share):
-                if _priority(solver, slot) < above:
-                    priority = max(priority, _priority(solver, slot))
+                if priority_of(solver, slot) < above:
+                    priority = max(priority, priority_of(solver, slot))
     return priority
 
 
 @inline
 def _is_rising(solver: Solver, slot: int, priority: int, this_fill: int) -> bool:
-    return (solver.settled_in[slot] != this_fill) & (_priority(solver, slot) == priority)
+    return (solver.settled_in[slot] != this_fill) & (priority_of(solver, slot) == priority)
 
 
 @inline
@@ -443,7 +443,7 @@ def _full_at(solver: Solver, resource: int, priority: int) -> float:
     if len(solver.services) and weight:  # added up afresh, since subtracting could lose the light ones
         weight = 0.0
         for slot in _members_of(solver, share):
-            weight += _weight(solver, slot) * _is_rising(solver, slot, priority, solver.counts[FILLS])
+            weight += weight_of(solver, slot) * _is_rising(solver, slot, priority, solver.counts[FILLS])
     return max(share.capacity - settled.used, 0.0) / weight if weight else np.inf
 
 
@@ -490,7 +490,7 @@ def _settle(solver: Solver, slot: int, level: float) -> None:
     if abs(level - flow.level) > _NOISE * level:
         flow.level = level
         _note_change(solver, slot)
-    rate, priority = level * _weight(solver, slot), _priority(solver, slot)
+    rate, priority = level * weight_of(solver, slot), priority_of(solver, slot)
     if len(solver.services):
         for hop in _hops(flow):
             one = solver.settled[solver.paths[hop]]

@@ -37,6 +37,7 @@ class SharingModel:
     routes_hop_by_hop: bool = False  # a hop-by-hop policy decides at each node, and not when the flow is ready
     router: Router | None = None  # if links have virtual channels with finite buffers
     transport: Transport = field(default_factory=Transport)
+    tolerance: float = 0.0  # the share by which times may be off, for rates that are solved less often
     # Measured seconds in SimPy, by which `auto` picks the quicker engine.
     seconds_per_hop: float
     seconds_per_hop_and_flow: float = 0

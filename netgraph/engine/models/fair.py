@@ -7,23 +7,26 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import simpy
 
 from netgraph.engine.clock import FINISH, SOLVE, PriorityTimeout, duration
 from netgraph.engine.link_states import LinkStates
 from netgraph.engine.models.base import SHARING_MODELS, SharingModel, SimPyModel, Steps
+from netgraph.engine.models.deferral import NEVER, Deferral
 from netgraph.engine.models.transport import Transport
 from netgraph.engine.observer import Observer
 from netgraph.engine.op import Op, Route
 from netgraph.engine.stalls import bytes_to_resend
-from netgraph.errors import InputError, check_flag
+from netgraph.errors import InputError, check_flag, shown
 from netgraph.limits import MAX_TIME_PS
 from netgraph.ops.columns import NONE
-from netgraph.units import Quantity, to_bytes, to_fraction
+from netgraph.units import Quantity, parse_number, to_bytes, to_fraction
 
 SAME_RATE = 1e-9  # rates this close are one rate, where the question is which link limits a flow
 HALF = 0.5001  # rounding error must not decide which way an exact half picosecond goes
+_MOST_TOLERANCE = 0.5
 
 
 @dataclass(eq=False, slots=True)
@@ -36,7 +39,7 @@ class DrainingFlow:
     remaining: float  # bytes, at the time `since`
     since: int
     rate: float = 0.0
-    due: int = MAX_TIME_PS
+    due: int = MAX_TIME_PS + 1
     limited_by: int | None = None
     limited_for: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # picoseconds, by link
 
@@ -80,10 +83,11 @@ def _fill(flows: Sequence[DrainingFlow], spare: dict[int, float]) -> dict[Draini
 
 
 class Fair(SimPyModel):
-    """Rates are solved again whenever a flow enters or leaves, or a link changes."""
+    """Rates are solved again whenever a flow enters or leaves, or a link changes. A tolerance puts that off."""
 
-    def __init__(self, links: LinkStates, observer: Observer) -> None:
+    def __init__(self, links: LinkStates, observer: Observer, tolerance: float) -> None:
         super().__init__(links, observer)
+        self.deferral = Deferral(tolerance, links.capacity)
         self.capacity = links.capacity
         self.users: dict[int, dict[DrainingFlow, None]] = defaultdict(dict)
         self.flows: dict[DrainingFlow, None] = {}
@@ -91,6 +95,7 @@ class Fair(SimPyModel):
         self.together: dict[int, list[DrainingFlow]] = defaultdict(list)
         self.marked: dict[int, None] = {}  # resources whose users have changed since the last solve
         self.next_due: int | None = None
+        self._is_settling, self._next_solve = False, -1
 
     def transfer(self, op: Op, route: Route) -> Steps:
         yield self.admission(op, op.latency(route) + self._forwarding_time(op, route))
@@ -100,6 +105,7 @@ class Fair(SimPyModel):
         self.together[_first_row(op)].append(flow)
         for resource in route.resources:
             self.users[resource][flow] = None
+        self.deferral.note_arrival(op, self.now, flow.limit * weight)
         self._mark(route)
         yield flow.drained
         op.sent = op.wire_bytes - flow.remaining
@@ -119,6 +125,8 @@ class Fair(SimPyModel):
 
     def on_change(self, links: set[int]) -> None:
         super().on_change(links)
+        self.deferral.solve_by = self.now
+        self._settle_soon()
         for resource in set(self.fabric.resource[list(links)].tolist()):
             for flow in self.users[resource]:
                 self._advance(flow)
@@ -133,9 +141,29 @@ class Fair(SimPyModel):
         return super().unloaded_time(op, route) + self._forwarding_time(op, route)
 
     def _mark(self, route: Route) -> None:
-        if not self.marked:
-            PriorityTimeout(self.env, 0, SOLVE).callbacks.append(self._solve)
+        self._settle_soon()
         self.marked.update(dict.fromkeys(route.resources))
+
+    def _settle_soon(self) -> None:
+        if not self._is_settling:
+            self._is_settling = True
+            PriorityTimeout(self.env, 0, SOLVE).callbacks.append(self._settle)
+
+    def _settle(self, _: simpy.Event) -> None:
+        """At the end of a picosecond in which something has happened: solve if it is time to, and set the timers."""
+        self._is_settling, deferral = False, self.deferral
+        if deferral.is_due(self.now, len(self.flows)):
+            deferral.note_solved()
+            self._solve()
+        elif deferral.solve_by not in (NEVER, self._next_solve):
+            self._next_solve = deferral.solve_by
+            PriorityTimeout(self.env, deferral.solve_by - self.now, SOLVE).callbacks.append(self._settle)
+        due = min((flow.due for flow in self.flows), default=None)
+        if due is not None and due > MAX_TIME_PS and (self.links.has_changed or deferral.solve_by != NEVER):
+            due = None  # a later change or solve may yet speed them up
+        if due is not None and due != self.next_due:
+            PriorityTimeout(self.env, due - self.now, FINISH).callbacks.append(self._drain)
+        self.next_due = due
 
     def _affected(self) -> list[DrainingFlow]:
         """The flows joined to a marked resource by any chain of shared ones. No other rate can change."""
@@ -151,7 +179,7 @@ class Fair(SimPyModel):
         self.marked = {}
         return list(flows)
 
-    def _solve(self, _: simpy.Event) -> None:
+    def _solve(self) -> None:
         levels = max_min_levels(self._affected(), self.capacity)
         last_served = self._last_served(levels)
         for flow, level in levels.items():
@@ -165,12 +193,6 @@ class Fair(SimPyModel):
             self._set_due(self.together[first_row])
             if self.links.has_changed:
                 self._cut_if_stalled(self.together[first_row])
-        due = min((flow.due for flow in self.flows), default=None)
-        if due is not None and due > MAX_TIME_PS and self.links.has_changed:  # a later change may yet speed them up
-            due = None
-        if due is not None and due != self.next_due:
-            PriorityTimeout(self.env, due - self.now, FINISH).callbacks.append(self._drain)
-        self.next_due = due
 
     def _last_served(self, levels: dict[DrainingFlow, float]) -> dict[int, tuple[int, float]]:
         """For each full resource, minus the lowest priority that gets any of it, and that priority's highest level.
@@ -205,6 +227,7 @@ class Fair(SimPyModel):
         rest = bytes_to_resend(unsent, [op.amount for op in ops], [op.share for op in ops])
         for flow, size in zip(flows, rest.tolist(), strict=True):
             flow.op.cut = self.links.slowest(flow.route.links), size
+            self.deferral.note_cut(flow.op, self.now)
             self._remove(flow)
 
     def _advance(self, flow: DrainingFlow) -> None:
@@ -223,6 +246,7 @@ class Fair(SimPyModel):
             return
         self.next_due = None
         for flow in [flow for flow in self.flows if flow.due == self.now]:
+            self.deferral.note_departure(flow.op, self.now, flow.rate, flow.route.resources)
             self._remove(flow)
 
     def _remove(self, flow: DrainingFlow) -> None:
@@ -241,7 +265,11 @@ def _first_row(op: Op) -> int:
 
 @SHARING_MODELS.register
 def fair(
-    mtu: Quantity | None = None, header: Quantity = 0, ack: bool = False, switch_efficiency: float = 1.0
+    mtu: Quantity | None = None,
+    header: Quantity = 0,
+    ack: bool = False,
+    switch_efficiency: float = 1.0,
+    tolerance: float | str = 0.0,
 ) -> SharingModel:
     transport = Transport(
         None if mtu is None else to_bytes(mtu, "mtu"),
@@ -256,8 +284,12 @@ def fair(
             f"an `mtu` of {transport.mtu:,} B leaves no room for data beside a `header` of {transport.header:,} B; "
             "it counts both, as in {mtu: 4160, header: 64}"
         )
+    allowed = math.nan if isinstance(tolerance, bool) else parse_number(tolerance)
+    if not 0 <= allowed <= _MOST_TOLERANCE:
+        raise InputError(f"tolerance must be from 0 (exact) to {_MOST_TOLERANCE}, as in 0.01, not {shown(tolerance)}")
     return SharingModel(
-        simpy=Fair,
+        simpy=partial(Fair, tolerance=allowed),
+        tolerance=allowed,
         transport=transport,
         queues=False,
         holds_path=False,

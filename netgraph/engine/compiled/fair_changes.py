@@ -1,0 +1,109 @@
+"""What a change of a link does to the flows that drain under `fair`."""
+
+from typing import Any
+
+from netgraph.arrays import Array
+from netgraph.engine.compiled.changing_links import apply_changes
+from netgraph.engine.compiled.engine import (
+    hops_of,
+    max_rate,
+    take_off_backlogs,
+)
+from netgraph.engine.compiled.event_queue import push
+from netgraph.engine.compiled.fair_flows import (
+    count_stall,
+    own_limit,
+    release_slot,
+    set_due,
+    sweep_slots,
+)
+from netgraph.engine.compiled.fair_state import (
+    DRAINING,
+    MAY_CUT,
+    NOW,
+    REFRESHED,
+    STALLED_FLOWS,
+    FairState,
+)
+from netgraph.engine.compiled.heap import sift_down
+from netgraph.engine.compiled.jit import helper, inline, kernel, unsigned
+from netgraph.engine.compiled.maxmin import (
+    add_flow,
+    remove_flow,
+    sweep,
+)
+from netgraph.engine.compiled.state import (
+    APPLIED,
+    NEW_FACTOR,
+    State,
+)
+from netgraph.ops.columns import NONE
+
+
+@helper
+def apply_fair_changes(state: State, fair: FairState) -> bool:
+    """Says whether a resource that has flows has changed. The rest are dealt with here."""
+    counts, needs_refresh = fair.counts, False
+    counts[REFRESHED] = state.counters[APPLIED]
+    apply_changes(state, counts[NOW])
+    fair.deferral[0].solve_by = counts[NOW]
+    counts[MAY_CUT] = counts[STALLED_FLOWS] > 0 and state.changes.reroutes
+    for index in range(counts[REFRESHED], state.counters[APPLIED]):
+        if state.changes.timeline[index].kind == NEW_FACTOR:
+            link = state.net.links[state.changes.timeline[index].link]
+            if fair.solver.shares[link.resource].count:
+                needs_refresh = True
+            else:
+                _set_capacity(state, fair, link)
+    return needs_refresh
+
+
+@inline
+def _set_capacity(state: State, fair: FairState, link: Any) -> None:
+    """It is never 0. The flows on a dead link have a limit of 0."""
+    if link.bandwidth:
+        fair.solver.shares[link.resource].capacity = link.bandwidth * state.net.resources[link.resource].lanes
+
+
+@kernel
+def refresh_flows(state: State, fair: FairState) -> None:
+    """Give the resources that have changed their capacities, and their flows new limits. The flows leave and return."""
+    solver, slots = fair.solver, fair.drained
+    sweep_slots(fair)
+    for index in range(fair.counts[REFRESHED], state.counters[APPLIED]):
+        if state.changes.timeline[index].kind != NEW_FACTOR:
+            continue
+        changed = state.net.links[state.changes.timeline[index].link]
+        share = solver.shares[changed.resource]
+        count = share.count
+        for member in range(count):
+            slots[member] = solver.members[share.first + member]
+            remove_flow(solver, unsigned(slots[member]))
+        sweep(solver)
+        _set_capacity(state, fair, changed)
+        for slot in slots[:count]:
+            row = unsigned(fair.flows[slot].row)
+            hops, link = hops_of(state.net, state.out.route[row]), own_limit(state, row)
+            limit = max_rate(state.ops, row) if link == NONE else state.net.links[link].bandwidth
+            count_stall(state, fair, row, int(limit == 0) - int(solver.flows[slot].limit == 0))
+            add_flow(solver, unsigned(slot), hops.start, len(hops), limit)
+
+
+@kernel
+def cut_flows(state: State, fair: FairState, slots: Array) -> None:
+    now, dues = fair.counts[NOW], fair.dues
+    for slot in slots:
+        set_due(fair, unsigned(slot), -1, False)  # to the top of the heap
+        size = fair.counts[DRAINING] = fair.counts[DRAINING] - 1
+        sift_down(dues, size, 0, dues.keys[size], dues.items[size])
+        row = release_slot(state, fair, unsigned(slot))
+        fair.admitted[row] = False
+        fair.deferral[0].dependents -= state.out.after[row] > 0
+        push(state.events, now, row)
+        if len(state.log):
+            fair.logged[row] = 0
+        if len(state.ops.choices):
+            push(state.leaving, now, row)
+    sweep_slots(fair)
+    fair.deferral[0].solve_by = now
+    take_off_backlogs(state, now)
