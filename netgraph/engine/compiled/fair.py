@@ -55,6 +55,7 @@ from netgraph.engine.compiled.maxmin import (
     add_flow,
     rate_of,
     solve,
+    sort_changed,
 )
 from netgraph.engine.compiled.selection import is_walking
 from netgraph.engine.compiled.state import (
@@ -253,6 +254,8 @@ def _reschedule(state: State, fair: FairState) -> int:
     solver, now = fair.solver, fair.counts[NOW]
     count = solver.counts[CHANGED]
     rebuild = 4 * count > fair.counts[DRAINING]  # then one pass over the whole heap is cheaper
+    if rebuild:
+        sort_changed(solver, fair.counts[SLOTS])
     interval_start = now - now % state.counters[INTERVAL] if len(state.log) else 0
     for slot in solver.changed[:count]:
         solver.is_changed[slot] = False

@@ -171,7 +171,7 @@ def grown(fair: FairState) -> FairState:
     solver = fair.solver
     if fair.counts[SLOTS] < len(fair.flows) or fair.counts[FREE_SLOT] != NONE:
         return fair._replace(solver=solver._replace(members=doubled(solver.members)), intervals=doubled(fair.intervals))
-    by_slot = ("flows", "services", "changed", "is_changed", "allowed", "allowed_by", "settled_in")
+    by_slot = ("flows", "services", "changed", "is_changed", "is_live", "allowed", "allowed_by", "rising", "settled_in")
     larger: dict[str, Any] = {name: doubled(getattr(solver, name)) for name in by_slot}
     own: dict[str, Any] = {name: doubled(getattr(fair, name)) for name in ("flows", "drained", "tags")}
     return fair._replace(solver=solver._replace(**larger), dues=Heap(*map(doubled, fair.dues)), **own)

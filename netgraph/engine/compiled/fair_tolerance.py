@@ -7,13 +7,14 @@ from netgraph.engine.compiled.event_queue import NEVER
 from netgraph.engine.compiled.fair_state import DRAINING, NOW, FairState
 from netgraph.engine.compiled.jit import inline, unsigned
 from netgraph.engine.compiled.state import State
+from netgraph.engine.models.deferral import CHANGES
 from netgraph.limits import MAX_TIME_PS
 
 
 @inline
 def is_due_to_solve(fair: FairState) -> bool:
-    deferral = fair.deferral[0]
-    return deferral.solve_by <= fair.counts[NOW] or deferral.changes >= deferral.tolerance * fair.counts[DRAINING]
+    deferral, live = fair.deferral[0], fair.counts[DRAINING]
+    return deferral.solve_by <= fair.counts[NOW] or deferral.changes >= CHANGES * deferral.tolerance * live
 
 
 @inline

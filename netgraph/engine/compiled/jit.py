@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,6 +42,27 @@ def inline(function: Function) -> Function:
 def unsigned(index: int) -> Any:
     """An id as a 64-bit number that is known not to be negative, which spares each use as an index a test."""
     return np.int64(index) & (2**63 - 1)
+
+
+def prefetch(array: Any, index: int) -> None:
+    """Have the processor start to load an element that is needed soon. It does nothing without the compiler."""
+
+
+@overload(prefetch, strict=False, jit_options=_OPTIONS | {"forceinline": True})  # type: ignore[untyped-decorator]
+def _compiled_prefetch(array: Any, index: Any) -> Any:
+    return lambda array, index: _llvm_prefetch(array, np.int64(index))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _llvm_prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, number = context.make_array(array)(context, builder, arguments[0]).data, ir.IntType(32)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # to read, into every cache, as data
+
+    return numba.void(array, index), generate
 
 
 def view(function: Function) -> Function:

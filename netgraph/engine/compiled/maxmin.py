@@ -18,12 +18,13 @@ import numpy as np
 
 from netgraph.arrays import Array
 from netgraph.engine.compiled.heap import Heap, heapify, new_heap, put, sift_down
-from netgraph.engine.compiled.jit import helper, inline, record, unsigned, view
+from netgraph.engine.compiled.jit import helper, inline, prefetch, record, unsigned, view
 from netgraph.engine.models.fair import SAME_RATE
 from netgraph.limits import MAX_PRIORITIES
 from netgraph.ops.columns import NONE
 
 _NOISE = 1e-12  # a relative change this small is rounding error, and is not passed on
+_AHEAD = 12  # flows, by which memory is fetched before it is needed
 
 # `used` is the sum of the rates on it. If it is full, `lowest` is the lowest priority that gets any of it and `fastest`
 # that priority's highest level; else `fastest` is infinity. No flow on it has a limit below `least_limit`.
@@ -63,8 +64,10 @@ class Solver(NamedTuple):
     swept: Array  # the resources that flows have left
     changed: Array  # the flows whose rate or bottleneck may differ since they were last collected
     is_changed: Array
+    is_live: Array  # by slot
     allowed: Array  # scratch, by member of one resource: its level if this resource set none ...
     allowed_by: Array  # ... and its bottleneck then
+    rising: Array  # scratch: the members of one resource that filling has yet to settle
     settled_in: Array  # by slot: the number of the last filling that settled it
     settled: Array  # by resource, while filling
     heap: Heap  # the resources by what they have left for each flow, while filling
@@ -85,8 +88,10 @@ def new_solver(capacity: Array, paths: Array, slots: int, members: int, has_serv
         np.empty(count, np.uint32),
         np.empty(slots, np.uint32),
         np.zeros(slots, bool),
+        np.zeros(slots, bool),
         np.empty(slots),
         np.empty(slots, np.int32),
+        np.empty(slots, np.uint32),
         np.zeros(slots, np.uint32),
         np.zeros(count, SETTLED),
         new_heap(count, np.float64),
@@ -160,6 +165,16 @@ def _note_change(solver: Solver, slot: int) -> None:
 
 
 @inline
+def sort_changed(solver: Solver, slots: int) -> None:
+    """List the changed flows by slot, so that a pass over most flows reads memory in order."""
+    count = 0
+    for slot in range(slots):
+        if solver.is_changed[slot]:
+            solver.changed[count] = slot
+            count += 1
+
+
+@inline
 def _is_full(share: Any) -> bool:
     return share.used >= share.capacity * (1 - SAME_RATE)
 
@@ -208,6 +223,7 @@ def add_flow(solver: Solver, slot: int, first: int, hops: int, limit: float) -> 
                 _mark(solver, resource)
     solver.counts[FLOWS] += 1
     solver.counts[USES] += hops
+    solver.is_live[slot] = True
     _note_change(solver, slot)
     return True
 
@@ -227,7 +243,7 @@ def remove_flow(solver: Solver, slot: int) -> None:
             share.used -= rate
     solver.counts[FLOWS] -= 1
     solver.counts[USES] -= flow.hops
-    flow.hops = 0
+    flow.hops, solver.is_live[slot] = 0, False
 
 
 @inline
@@ -241,7 +257,7 @@ def sweep(solver: Solver) -> None:
             members, kept = _members_of(solver, share), 0
             for slot in members:
                 members[kept] = slot
-                kept += solver.flows[slot].hops > 0  # no branch, which would be mispredicted
+                kept += solver.is_live[slot]  # no branch, which would be mispredicted
             if share.fastest < np.inf:
                 _mark(solver, resource)
         share.count -= share.left
@@ -470,14 +486,22 @@ def _fill_priority(solver: Solver, priority: int) -> None:
             sift_down(heap, size, 0, level, resource)
             continue
         level = heap.keys[0]
+        rising, count = solver.rising, 0
+        for slot in _members_of(solver, share):
+            rising[count] = slot
+            count += _is_rising(solver, slot, priority, this_fill)  # no branch, which would be mispredicted
         # Flows whose own limit is lower go first, and leave more for the others.
         limited = False
         if share.least_limit <= level:
-            for slot in _members_of(solver, share):
-                limited |= (solver.flows[slot].limit <= level) & _is_rising(solver, slot, priority, this_fill)
-        for slot in _members_of(solver, share):
+            for slot in rising[:count]:
+                limited |= solver.flows[slot].limit <= level
+        for index in range(count):
+            if index + 2 * _AHEAD < count:
+                prefetch(solver.flows, rising[index + 2 * _AHEAD])
+                prefetch(solver.paths, solver.flows[rising[index + _AHEAD]].first)
+            slot = rising[index]
             flow = solver.flows[slot]
-            if _is_rising(solver, slot, priority, this_fill) and not (limited and flow.limit > level):
+            if not (limited and flow.limit > level):
                 flow.bottleneck, solver.settled_in[slot] = NONE if limited else resource, this_fill
                 _settle(solver, slot, min(flow.limit, level))
         if not limited and share.level == np.inf:

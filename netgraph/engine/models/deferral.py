@@ -3,7 +3,7 @@
 Until then flows keep their rates, a new one has none, and what one leaves stays idle. So no link is ever over
 capacity. The solve is due as soon as any of these holds:
 
-- the arrivals and departures since the last are the tolerance's share of the live flows;
+- the arrivals and departures since the last are `CHANGES` times the tolerance's share of the live flows;
 - a new flow has waited for that share of the time that it would take alone;
 - a resource has lost, by idling, that share of the time of the shortest flow that has left it.
 
@@ -19,6 +19,8 @@ from netgraph.limits import MAX_TIME_PS
 from netgraph.ops.columns import NONE
 
 NEVER = 2**63 - 1
+# What stands idle grows from nothing between solves, so this loses three quarters of the tolerance on average.
+CHANGES = 1.5
 
 
 class Deferral:
@@ -32,7 +34,7 @@ class Deferral:
         self.entered: dict[int, int] = {}  # by row
 
     def is_due(self, now: int, live: int) -> bool:
-        return self.solve_by <= now or self.changes >= self.tolerance * live
+        return self.solve_by <= now or self.changes >= CHANGES * self.tolerance * live
 
     def note_solved(self) -> None:
         self.solve_by, self.changes, self.freed = NEVER, 0, {}
