@@ -1,11 +1,15 @@
 """The virtual clocks, which are exact, and `tolerance`, which says how far it may be off."""
 
+import math
+
 import numpy as np
 import pytest
+import simpy
 
 import netgraph as ng
 from netgraph.engine import compiled
 from netgraph.engine.compiled import fair_state
+from netgraph.engine.interactive import crowded_fair
 from netgraph.errors import InputError
 from tests.engine.test_event_properties import ROUTINGS, random_case
 from tests.support import ENGINES, assert_engines_agree, column
@@ -48,9 +52,9 @@ def incast(seed):
 def test_the_engines_agree_where_clocks_start_and_stop(seed, monkeypatch):
     monkeypatch.setattr(fair_state, "FIRST_SLOTS", 1)
     work = incast(seed)
-    simpy, fast = (ng.simulate(work, sharing="fair", engine=engine) for engine in ENGINES)
-    assert finishes(fast) == pytest.approx(finishes(simpy), rel=1e-7, abs=0.005)
-    assert column(fast.flows, "bottleneck_link_id") == column(simpy.flows, "bottleneck_link_id")
+    slow, fast = (ng.simulate(work, sharing="fair", engine=engine) for engine in ENGINES)
+    assert finishes(fast) == pytest.approx(finishes(slow), rel=1e-7, abs=0.005)
+    assert column(fast.flows, "bottleneck_link_id") == column(slow.flows, "bottleneck_link_id")
 
 
 def uneven_all_to_all(rng):
@@ -112,3 +116,36 @@ def test_a_run_that_is_heading_for_minutes_names_the_tolerance_once(monkeypatch,
     monkeypatch.setattr(compiled, "_PATIENCE", 0)
     ng.simulate(work, sharing="fair", engine="compiled")
     assert capsys.readouterr().err.count("tolerance: 0.01") == 1
+
+
+def senders(seed, **sharing):
+    """Closed loops on a mesh. Some runs spray, have weights, or late on meet a priority or a slowed link."""
+    rng, graph = np.random.default_rng(seed), ng.topologies.mesh((4, 4), bandwidth=1e9, latency="10 ns")
+    routing = ["ecmp", "spray", {"kind": "spray", "balance": "load"}][seed % 3]
+    net = ng.Network(simpy.Environment(), graph, routing, {"kind": "fair", **sharing}, interval="5 us")
+    dst, size, weight = rng.integers(16, size=(16, 10)), rng.integers(1, 10**4, (16, 10)), rng.choice([1, 3], (16, 10))
+
+    def sender(src):
+        for turn in range(10):
+            options = {"weight": int(weight[src, turn]) if turn > 3 else 1, "priority": int(seed == 3 and turn == 7)}
+            yield net.send(src, int(dst[src, turn]), int(size[src, turn]), **options)
+            if (seed, src, turn) == (4, 0, 6):
+                net.set_capacity([[5, 6]], 0.5)
+
+    for src in range(16):
+        net.env.process(sender(src))
+    net.env.run()
+    return net.result()
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_network_gives_the_same_flows_with_the_compiled_solver(seed, monkeypatch):
+    options = {"tolerance": 0.2} if seed == 6 else {}
+    monkeypatch.setattr(crowded_fair, "PATIENCE", math.inf)
+    python = senders(seed, **options)
+    monkeypatch.setattr(crowded_fair, "PATIENCE", 0)
+    fast = senders(seed, **options)
+    assert finishes(fast) == pytest.approx(finishes(python), abs=0.02)
+    assert column(fast.flows, "bottleneck_link_id") == column(python.flows, "bottleneck_link_id")
+    carried = [result.table("link_bytes")["bytes"].to_numpy() for result in (fast, python)]
+    assert carried[0] == pytest.approx(carried[1], abs=1)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 import simpy
 
 from netgraph.aliases import Node, RoutingSpec, SharingSpec
+from netgraph.engine.interactive.crowded_fair import CrowdedFair
 from netgraph.engine.interactive.departures import Departures
 from netgraph.engine.interactive.events import Behaviour, Causes, OpEvent, OpProcess, causes_of
 from netgraph.engine.interactive.graph_watch import GraphWatch
@@ -75,7 +77,10 @@ class DevicePort:
         if len(link_changes(self.fabric).time):
             check_events(self.sharing)
         rerouter = Rerouter(self.fabric, self.strategy, self.sharing, self.seed)
-        self.engine = Engine(env, self.sharing.transport.usable(self.fabric), self.sharing, self.departures, rerouter)
+        model = self.sharing
+        if model.shares_bandwidth:
+            model = replace(model, simpy=partial(CrowdedFair, tolerance=model.tolerance))
+        self.engine = Engine(env, model.transport.usable(self.fabric), model, self.departures, rerouter)
         self.engine.links.may_change = True  # by `set_capacity`
         self.engine.links.listeners.append(lambda _: self.stalls.watch(self._check_stalled))
         self.engine.on_finish = GraphWatch(env, graph, self.fabric).check

@@ -44,6 +44,9 @@ class DrainingFlow:
     limited_for: dict[int, int] = field(default_factory=lambda: defaultdict(int))  # picoseconds, by link
 
 
+NewRate = tuple[DrainingFlow, float, int | None]  # with the first full link on which no flow is faster, if any
+
+
 def max_min_levels(flows: Sequence[DrainingFlow], capacity: Sequence[float]) -> dict[DrainingFlow, float]:
     spare = {resource: capacity[resource] for flow in flows for resource in flow.route.resources}
     levels: dict[DrainingFlow, float] = {}
@@ -102,6 +105,8 @@ class Fair(SimPyModel):
         weight = op.weight * op.share
         flow = DrainingFlow(op, route, self.env.event(), weight, self._limit(op, route), op.wire_bytes, self.now)
         self.flows[flow] = None
+        if self.deferral.tolerance:  # for the time that it waits to be given a rate
+            flow.limited_by = self.links.limiting_link(op, route.links)
         self.together[_first_row(op)].append(flow)
         for resource in route.resources:
             self.users[resource][flow] = None
@@ -179,17 +184,22 @@ class Fair(SimPyModel):
         self.marked = {}
         return list(flows)
 
-    def _solve(self) -> None:
+    def _new_rates(self) -> list[NewRate]:
         levels = max_min_levels(self._affected(), self.capacity)
-        last_served = self._last_served(levels)
+        last_served, rates = self._last_served(levels), []
         for flow, level in levels.items():
-            self._advance(flow)
-            flow.rate, standing = level * flow.weight, (-flow.op.priority, level * (1 + SAME_RATE))
+            standing = -flow.op.priority, level * (1 + SAME_RATE)
             limits = (link for r, link in flow.route.resources.items() if standing >= last_served.get(r, (math.inf,)))
-            flow.limited_by = next(limits, None)
-            if flow.limited_by is None:
-                flow.limited_by = self.links.limiting_link(flow.op, flow.route.links)
-        for first_row in dict.fromkeys(_first_row(flow.op) for flow in levels):
+            rates.append((flow, level * flow.weight, next(limits, None)))
+        return rates
+
+    def _solve(self) -> None:
+        rates = self._new_rates()
+        for flow, rate, link in rates:
+            self._advance(flow)
+            flow.rate = rate
+            flow.limited_by = self.links.limiting_link(flow.op, flow.route.links) if link is None else link
+        for first_row in dict.fromkeys(_first_row(flow.op) for flow, _, _ in rates):
             self._set_due(self.together[first_row])
             if self.links.has_changed:
                 self._cut_if_stalled(self.together[first_row])

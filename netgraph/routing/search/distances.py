@@ -69,6 +69,12 @@ class Distances:
             found.append(arcs[nearer])
         return Ragged(offsets_of(np.concatenate(counts)), np.concatenate(found))
 
+    def next_hops_of(self, node: int, column: int) -> list[int]:
+        """`next_hops` for one node, which is many times quicker."""
+        hops, (low, high) = self.table[:, column], self.arcs.offsets[node : node + 2].tolist()
+        own = int(hops[node])
+        return [arc for arc, theirs in enumerate(hops[self.arcs.values[low:high]].tolist(), low) if theirs < own]
+
     @property
     def _no_path(self) -> int:
         """The table's entry where there is no path. Adding a hop to it does not overflow."""

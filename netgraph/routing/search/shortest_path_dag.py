@@ -6,7 +6,8 @@ links, so the GPUs of a cluster share the few searches of its switches.
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -204,6 +205,10 @@ class ShortestPathDag:
         paths, counts, _ = self.draw_for_pairs(src, dst, src * np.int64(len(self.core)) + dst, seed, k)
         return Assignment(Candidates(paths, None if paths.rows == len(src) else offsets_of(counts)), group)
 
+    @cached_property
+    def _arc_lanes(self) -> list[int]:
+        return self._lanes[self.arc_link].tolist()
+
     def draw_one(self, src: Array, dst: Array, ids: Array, seed: int) -> Ragged:
         """The path that `draw` gives one flow, many times quicker for flows that come one at a time."""
 
@@ -216,11 +221,11 @@ class ShortestPathDag:
             self._known_segments[pair] = np.stack(found[1:], 1).tolist(), np.cumsum(self._host_lanes(found)).tolist()
         segments, lanes = self._known_segments[pair]
         entry_link, exit_link, state, goal, hops = segments[pick(lanes, 0)]
-        links = [entry_link]
+        links, column = [entry_link], int(self.distances.columns(np.array([goal]))[0]) if hops else -1
         for hop in range(1, hops + 1):
             if (state, goal) not in self._known_arcs:
-                arcs = self.distances.next_hops(np.array([state]), self.distances.columns(np.array([goal]))).values
-                self._known_arcs[state, goal] = arcs.tolist(), np.cumsum(self._lanes[self.arc_link[arcs]]).tolist()
+                arcs = self.distances.next_hops_of(state, column)
+                self._known_arcs[state, goal] = arcs, list(accumulate(map(self._arc_lanes.__getitem__, arcs)))
             next_hops, lanes = self._known_arcs[state, goal]
             arc = next_hops[pick(lanes, hop)]
             links.append(self.arc_link[arc])
