@@ -1,4 +1,4 @@
-"""The limits that several modules share, and the check against the available memory. docs/limits.md states them all."""
+"""The limits that several modules share, and the check against the available memory. See docs/reference/limits.md."""
 
 import sys
 from contextlib import suppress

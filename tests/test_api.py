@@ -7,7 +7,9 @@ import pytest
 import netgraph as ng
 from tests.support import ROOT
 
-SECTIONS = re.findall(r"^## `(ng[\w.]*)`\n\n(.*?)(?:\n\n|\Z)", (ROOT / "docs/api.md").read_text("utf-8"), re.M | re.S)
+SECTIONS = re.findall(
+    r"^## `(ng[\w.]*)`\n\n(.*?)(?:\n\n|\Z)", (ROOT / "docs/reference/api.md").read_text("utf-8"), re.M | re.S
+)
 MODULES = ["", "topologies", "routing", "workloads", "devices", "devices.vta"]
 MEMBERS = {
     "Workload": "send compute wait join step on",

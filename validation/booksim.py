@@ -1,4 +1,4 @@
-"""Set each sharing model against BookSim's latency-load curves, and write docs/validation-booksim.md."""
+"""Set each sharing model against BookSim's latency-load curves, and write docs/validation/booksim.md."""
 
 import sys
 from collections import defaultdict
@@ -27,9 +27,9 @@ PAGE = """\
 # Validation against BookSim
 
 [BookSim 2](https://github.com/booksim/booksim2) simulates routers flit by flit. `python -m validation booksim` runs its
-{cases} configurations in [booksim.json](../validation/booksim.json) through [`curve`](comparing.md#curve), and rewrites
-this page. They are meshes and tori of 16 to 64 nodes, with five policies, five patterns, 1 to 8 virtual channels, and
-packets of 1 to 64 flits. That file has BookSim's settings, and two corrections that were made to it.
+{cases} configurations in [booksim.json](../../validation/booksim.json) through [`curve`](../guides/comparing.md#curve),
+and rewrites this page. They are meshes and tori of 16 to 64 nodes, with five policies, five patterns, 1 to 8 virtual
+channels, and packets of 1 to 64 flits. That file has BookSim's settings, and two corrections that were made to it.
 
 {headline}
 
@@ -37,12 +37,12 @@ Saturation is the load at which mean latency is three times that at zero load. L
 BookSim's saturation load, where another seed moves BookSim's own figure by up to 7%. The last column counts pairs of
 policies, on one fabric and pattern, that BookSim sets more than 5% apart. `ideal` never saturates.
 
-**For a router's saturation load, use [`wormhole`](models.md#wormhole).** `fair` has no back-pressure, so it
-saturates near the channel-load bound. `hop` stores and forwards, which multiplies a long packet's latency. `reserve` is
-circuit switching.
+**For a router's saturation load, use [`wormhole`](../reference/models.md#wormhole).** `fair` has no back-pressure, so
+it saturates near the channel-load bound. `hop` stores and forwards, which multiplies a long packet's latency. `reserve`
+is circuit switching.
 
 ![Mean latency against offered load in BookSim and under wormhole, for each fabric and pattern]\
-(images/validation-booksim.png)
+(../images/validation-booksim.png)
 
 ## What was fitted
 
@@ -176,7 +176,7 @@ def _traces_section(page: Path) -> str:
 
 
 def main() -> None:
-    cases, page = read_cases(), DOCS / "validation-booksim.md"
+    cases, page = read_cases(), DOCS / "validation/booksim.md"
     measured = np.array([case.given["saturation"] for case in cases])
     scores = {model: _scores(cases, model) for model in ("wormhole", *_OTHER_MODELS)}
     errors = {model: score.saturation / measured - 1 for model, score in scores.items()}

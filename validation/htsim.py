@@ -1,4 +1,4 @@
-"""Set `fair` against the packet simulator htsim, and write docs/validation-htsim.md."""
+"""Set `fair` against the packet simulator htsim, and write docs/validation/htsim.md."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -21,14 +21,15 @@ PAGE = """\
 # Validation against htsim
 
 [htsim](https://github.com/ultraethernet/uet-htsim) simulates every packet of Ultra Ethernet and RoCE. `python -m
-validation htsim` runs its {cases} cases in [htsim.json](../validation/htsim.json) under [`fair`](models.md#fair), and
-rewrites this page. They are permutations, incasts, all-to-alls, rings and Poisson arrivals, on fat trees of 32 to 128
-hosts with two or three tiers, some oversubscribed and one with a slow spine. These are a simulator's results, not
-hardware's. Times run to the delivery of the last byte. Hashed flows take the paths that they took in htsim.
+validation htsim` runs its {cases} cases in [htsim.json](../../validation/htsim.json) under
+[`fair`](../reference/models.md#fair), and rewrites this page. They are permutations, incasts, all-to-alls, rings and
+Poisson arrivals, on fat trees of 32 to 128 hosts with two or three tiers, some oversubscribed and one with a slow
+spine. These are a simulator's results, not hardware's. Times run to the delivery of the last byte. Hashed flows take
+the paths that they took in htsim.
 
 {headline}
 
-![Makespan and mean flow time under fair against those in htsim](images/validation-htsim.png)
+![Makespan and mean flow time under fair against those in htsim](../images/validation-htsim.png)
 
 ## Settings for a real transport
 
@@ -172,5 +173,5 @@ def main() -> None:
         blind=errors["perm_4MB/L64_slow/oblivious"][0],
         by_case=table(["Case", "htsim's makespan (us)", "Makespan", "Mean flow time", "99th percentile"], by_case),
     )
-    (DOCS / "validation-htsim.md").write_text(text, encoding="utf-8")
+    (DOCS / "validation/htsim.md").write_text(text, encoding="utf-8")
     print(headline)

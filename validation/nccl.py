@@ -1,4 +1,4 @@
-"""docs/validation.md and its figures, and predictions for runs of nccl-tests."""
+"""docs/validation/collectives.md and its figures, and predictions for runs of nccl-tests."""
 
 import json
 import sys
@@ -33,7 +33,7 @@ PAGE = """\
 # Validation
 
 How far netgraph agrees with real machines. `python -m validation`, run from a checkout, rewrites this page and
-[the one on training runs](validation-training.md). With `--refit` it first fits the package's constants again.
+[the one on training runs](training.md). With `--refit` it first fits the package's constants again.
 `python -m validation predict nccl FILE` predicts runs that are laid out like `validation/nccl_tests.csv`.
 Rewriting this page needs DeepEP's timings, which are not in the repository, in `../shared/data/training/deepep.csv`.
 
@@ -41,8 +41,8 @@ Rewriting this page needs DeepEP's timings, which are not in the repository, in 
 
 The data is {points} timings from {runs} published nccl-tests runs, kept with their addresses in `validation/`:
 older ones on the A100 and H100, and newer ones on the H200, B200, GB200 and GH200, with up to 1,440 GPUs. Each is
-simulated with [`algorithm: nccl`](hardware.md) under `fair`, on a `gpu_like` with the run's GPUs and NICs and one
-switch. An error is |predicted − measured| / measured, in time. No point is dropped.
+simulated with [`algorithm: nccl`](../guides/hardware.md) under `fair`, on a `gpu_like` with the run's GPUs and NICs and
+one switch. An error is |predicted − measured| / measured, in time. No point is dropped.
 
 {headline}
 
@@ -55,9 +55,9 @@ seen.
 Only the model without them has been tried blind. With RoCE's constants for Slingshot, it missed the newer runs by 30%
 over all sizes and 18% from 64 MB up, and further published runs by 26% and 3.6%. At those sites **messages under 1 MB
 on one server took up to six times longer than predicted**.
-[`netgraph calibrate`](hardware.md#calibrating-to-your-cluster) removes much of the difference between sites.
+[`netgraph calibrate`](../guides/hardware.md#calibrating-to-your-cluster) removes much of the difference between sites.
 
-![Predicted against measured time, and the error by size](images/validation-collectives.png)
+![Predicted against measured time, and the error by size](../images/validation-collectives.png)
 
 ### Left out of the fit
 
@@ -79,7 +79,7 @@ Each cell gives the error over all sizes, then from 64 MB up.
 
 ## Expert traffic
 
-[`algorithm: deepep`](hardware.md#expert-traffic-the-deepep-algorithm) against the {deepep_cases} figures in
+[`algorithm: deepep`](../guides/hardware.md#expert-traffic-the-deepep-algorithm) against the {deepep_cases} figures in
 [DeepEP](https://github.com/deepseek-ai/DeepEP)'s `docs/legacy.md`: H800s with 400 Gb/s each, hidden size 7,168, 8 of
 256 experts, at most 4 servers a token, and 8-bit dispatch. The normal kernels' times are derived from the stated
 bandwidths and the bytes of a redrawn routing.
@@ -106,10 +106,10 @@ measured time and the error when left out.
 ## The constants
 
 {count} numbers, none of them for one run or site, though Slingshot's and TCPXO's each rest on one kind of machine.
-[Hardware](hardware.md#the-constants) says what they mean. The fit minimises the absolute relative error, with sizes
-from 64 MB up counted 2.25 times, and holds each constant loosely to a prior. It uses a closed form that the tests hold
-equal to the simulation. Blackwell's and Slingshot's constants and the four named above are fitted to all runs, after
-the rest have been fitted to the older ones: a single fit made those slightly worse.
+[Hardware](../guides/hardware.md#the-constants) says what they mean. The fit minimises the absolute relative error, with
+sizes from 64 MB up counted 2.25 times, and holds each constant loosely to a prior. It uses a closed form that the tests
+hold equal to the simulation. Blackwell's and Slingshot's constants and the four named above are fitted to all runs,
+after the rest have been fitted to the older ones: a single fit made those slightly worse.
 
 {constants}
 """
@@ -260,5 +260,5 @@ def main() -> None:
         constants=table(["For", "Constants"], constants),
         **_expert_traffic(),
     )
-    (DOCS / "validation.md").write_text(text, encoding="utf-8")
+    (DOCS / "validation/collectives.md").write_text(text, encoding="utf-8")
     print(headline)

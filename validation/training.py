@@ -1,4 +1,4 @@
-"""Training steps against published runs: docs/validation-training.md, its figure, and the constants of the stacks."""
+"""Training steps against published runs: docs/validation/training.md, its figure, and the constants of the stacks."""
 
 import json
 import re
@@ -108,7 +108,7 @@ def write_page(estimator: Estimator, rows: Sequence[Row]) -> None:
     left_out = [left_out_times(estimator, rows, column) for column in _LEFT_OUT]
     rows = scored_rows()
     errors = np.array([[sample.seconds for sample in estimator.samples[: len(rows)]], *left_out]) / _measured(rows) - 1
-    page, tables = DOCS / "validation-training.md", _tables(rows, errors)
+    page, tables = DOCS / "validation/training.md", _tables(rows, errors)
     before, _, after = page.read_text("utf-8").split(MARK)
     page.write_text(f"{before}{MARK}\n{tables}\n\n{MARK}{after}", "utf-8")
     _draw(rows, errors, DOCS / "images" / "validation-training.png")
@@ -139,7 +139,7 @@ def _tables(rows: Sequence[Row], errors: Array) -> str:
         [
             table(["Runs", *columns], [line(*kind) for kind in kinds.items()]),
             table(["Source", *columns], [line(name, sources == source) for source, name in names.items()]),
-            "![Each run's error against its number of GPUs](images/validation-training.png)",
+            "![Each run's error against its number of GPUs](../images/validation-training.png)",
             "## The constants",
             f"The fit has {count} numbers. They give these constants:",
             _constants(),

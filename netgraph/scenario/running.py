@@ -41,7 +41,7 @@ def run(scenario: PathLike | Mapping[str, Any], set: Mapping[str, Any] | None = 
     Parameters
     ----------
     scenario : str, path or mapping
-        A YAML or JSON file, or a mapping with the same keys; see docs/scenarios.md.
+        A YAML or JSON file, or a mapping with the same keys; see docs/reference/scenarios.md.
     set : mapping, optional
         Values to change first, by dotted key, such as ``{"topology.shape": [4, 4]}``. A step is picked by position
         or by name. The scenario itself is left as it is.

@@ -36,7 +36,7 @@ def sweep(
     Parameters
     ----------
     scenario : str, path or mapping
-        Its `sweep` maps dotted keys to lists of values; see docs/sweeps.md.
+        Its `sweep` maps dotted keys to lists of values; see docs/guides/sweeps.md.
     out : str or path
         The sweep's folder. Points that it already holds are not run again, unless their values or files have changed.
     traces : bool

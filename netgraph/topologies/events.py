@@ -37,7 +37,7 @@ def with_events(graph: nx.Graph, events: Events, reroute_after: Quantity | None 
         Each has `links` or `nodes` in the forms of `with_faults`, a `factor` from 0 to 1 on their bandwidth, and a time
         `at`. It lasts for `duration` or for good, and may repeat `every` so long, so many `times`. Of overlapping
         events the least factor holds. With `mtbf`, `mttr` and `until`, each link or node fails at random instead.
-        A path, or `{file: path}`, is a table of `time`, `src`, `dst` and `factor`. See docs/events.md.
+        A path, or `{file: path}`, is a table of `time`, `src`, `dst` and `factor`. See docs/guides/events.md.
     reroute_after : float or str, optional
         How long after a link dies or returns routing sees it. Without it, routes never change.
     seed : int

@@ -34,7 +34,7 @@ class Result:
     makespan, makespan_ns : float
         From time 0 to the last finish, in seconds and in nanoseconds.
     flows, tasks, routes, links, nodes : pyarrow.Table
-        The tables of the trace. docs/trace.md lists their columns.
+        The tables of the trace. docs/reference/trace.md lists their columns.
     table_names : list of str
         Those five, and any that only some runs have, such as `link_bytes`.
     scenario : dict or None
@@ -87,8 +87,8 @@ class Result:
         Returns
         -------
         dict
-            A copy, in plain data. Times are in nanoseconds and rates in bytes per second; docs/scenarios.md lists
-            the keys.
+            A copy, in plain data. Times are in nanoseconds and rates in bytes per second; docs/reference/scenarios.md
+            lists the keys.
 
         Examples
         --------

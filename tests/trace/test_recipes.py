@@ -1,4 +1,4 @@
-"""The recipes of docs/trace.md, run on traces whose answers can be worked out by hand."""
+"""The recipes of docs/reference/trace.md, run on traces whose answers can be worked out by hand."""
 
 import re
 
@@ -9,7 +9,7 @@ import netgraph as ng
 from tests.support import ROOT
 
 MS = 1e6
-PAGE = (ROOT / "docs/trace.md").read_text("utf-8")
+PAGE = (ROOT / "docs/reference/trace.md").read_text("utf-8")
 
 
 def code_under(heading):

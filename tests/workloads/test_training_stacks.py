@@ -101,7 +101,7 @@ def test_the_framework_and_its_year_choose_the_stack():
 
 
 def test_summaries_quote_the_errors_of_the_validation_page():
-    page, errors = (ROOT / "docs/validation-training.md").read_text("utf-8"), fitted()["errors"]
+    page, errors = (ROOT / "docs/validation/training.md").read_text("utf-8"), fitted()["errors"]
     for kind, name in (("dense", "Dense, since 2023"), ("experts", "With experts")):
         _, by_model, _, by_stack = re.findall(r"([\d.]+)% \(", re.search(rf"\| {name} .*", page)[0])
         assert errors["named"][kind] == pytest.approx(float(by_model) / 100, abs=0.0055)

@@ -141,8 +141,8 @@ def compare(
     Returns
     -------
     pyarrow.Table
-        A row for each topology, model and policy, with times in nanoseconds; docs/comparing.md lists the columns. A
-        policy that fails has the reason in `error`.
+        A row for each topology, model and policy, with times in nanoseconds; docs/guides/comparing.md lists the
+        columns. A policy that fails has the reason in `error`.
 
     Examples
     --------

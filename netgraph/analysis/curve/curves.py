@@ -90,7 +90,7 @@ def curve(
     -------
     pyarrow.Table
         A row for each curve, with `routing`, `zero_load_ns`, `saturation`, `bound` and a list of `points`;
-        docs/comparing.md lists the columns. A policy that fails or deadlocks has the reason in `error`.
+        docs/guides/comparing.md lists the columns. A policy that fails or deadlocks has the reason in `error`.
 
     References
     ----------

@@ -77,7 +77,7 @@ def diff(a: Result | PathLike, b: Result | PathLike) -> Difference:
     -------
     Difference
         It prints as text, `report` makes a page of it, and it has the keys of ``netgraph diff --json`` as attributes;
-        see docs/comparing.md. Times are in nanoseconds.
+        see docs/guides/comparing.md. Times are in nanoseconds.
 
     Examples
     --------

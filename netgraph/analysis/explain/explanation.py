@@ -95,8 +95,8 @@ def explain(
     Returns
     -------
     Explanation
-        It prints as text, and has the keys of ``netgraph explain --json`` as attributes; see docs/explain.md. Times
-        are in nanoseconds.
+        It prints as text, and has the keys of ``netgraph explain --json`` as attributes; see docs/guides/explain.md.
+        Times are in nanoseconds.
 
     Examples
     --------

@@ -53,8 +53,8 @@ def inspect(
     Returns
     -------
     dict
-        The keys of ``netgraph inspect --json``, which docs/routing.md lists. It prints as text. Bandwidths are in
-        bytes per second, and loads are multiples of what one node sends.
+        The keys of ``netgraph inspect --json``, which docs/guides/routing.md lists. It prints as text. Bandwidths are
+        in bytes per second, and loads are multiples of what one node sends.
 
     Examples
     --------

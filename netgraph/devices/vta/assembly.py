@@ -29,7 +29,7 @@ def assemble(text: str, config: Mapping[str, Any] | None = None) -> bytes:
     ----------
     text : str
         A line for each instruction, or for each micro-op (`UOP dst=0 src=0 wgt=0`). A field that is left out is 0, a
-        bare flag is 1, and `#` starts a comment. docs/vta.md lists the fields.
+        bare flag is 1, and `#` starts a comment. docs/guides/vta.md lists the fields.
     config : mapping, optional
         The keys of a `Config`, which set the width of each field.
 

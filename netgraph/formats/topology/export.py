@@ -34,7 +34,7 @@ def write_topology(graph: nx.Graph, file: PathLike, format: str | None = None) -
         Where to write. If writing fails, a file that is already there stays unchanged.
     format : {"graphml", "csv", "tsv", "parquet", "table"}, optional
         By default the file's suffix decides; `table` is CSV unless the suffix names another table. No format has
-        options. docs/topology-files.md describes what each holds.
+        options. docs/reference/topology-files.md describes what each holds.
 
     Returns
     -------

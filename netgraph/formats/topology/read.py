@@ -39,7 +39,7 @@ def read_topology(file: PathLike, format: str | None = None, **options: Any) -> 
     format : str, optional
         One of the names below. By default it is detected from the file's content.
     **options
-        The options of the format; docs/topology-files.md has the details.
+        The options of the format; docs/reference/topology-files.md has the details.
 
         - `table` (CSV, TSV or Parquet): `bandwidth` (bytes per second) and `latency` (seconds) for links that have
           none; `switches`, as labels or patterns; `directed`; `decimal`, the decimal mark.

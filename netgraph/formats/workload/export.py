@@ -39,7 +39,7 @@ Awaited: TypeAlias = frozenset[int]  # the op ids of transfers
 def write_workload(work: Workload, file: PathLike, format: str | None = None) -> Path:
     """Write a workload as htsim's connection matrix, with its dependencies as triggers.
 
-    What the format cannot express, such as a compute, is refused by name; see docs/workload-files.md.
+    What the format cannot express, such as a compute, is refused by name; see docs/reference/workload-files.md.
 
     Parameters
     ----------

@@ -51,7 +51,8 @@ def read_workload(
     weight, priority : optional
         Under `fair`, the share and the precedence of all its transfers, as for `Workload.send`.
     **options
-        The options of the format; docs/workload-files.md and, for tables, docs/topology-files.md have the details.
+        The options of the format; docs/reference/workload-files.md and, for tables, docs/reference/topology-files.md
+        have the details.
 
         - `table` (CSV, TSV or Parquet): `decimal`, the decimal mark.
         - `trace`: none. Each transfer of a saved trace starts at the time it became ready there.

@@ -62,7 +62,7 @@ def traffic(
         The workload to add to.
     pattern : str, optional
         Who sends to whom: uniform (the default), transpose, bit_complement, bit_reverse, shuffle, tornado,
-        neighbour, permutation, hotspot, incast or matrix. docs/traffic.md defines each.
+        neighbour, permutation, hotspot, incast or matrix. docs/guides/traffic.md defines each.
     size : int, str, list or mapping, optional
         The bytes of each flow, or text with a unit; 1 MB by default. Sizes are drawn from a list, or from a
         distribution such as `{kind: exponential, mean: 1 MB}`.

@@ -93,7 +93,7 @@ def training(
     model : str, path or mapping, optional
         A preset (gpt3-175b, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, mixtral-8x22b, qwen3-30b, qwen3-235b,
         deepseek-v3), a Hugging Face config.json, or a mapping of figures, which may name one of those as its `base`;
-        docs/training.md lists them.
+        docs/guides/training.md lists them.
     layers, hidden, heads, vocab, experts, sequence : int, optional
         These replace the model's figures. Without a `model`, the first three are required. `sequence` is in tokens.
     flash_attention : bool, optional
