@@ -26,16 +26,22 @@ _TRACES_HEADING = "## A Tenstorrent chip"
 PAGE = """\
 # Validation against BookSim
 
-[BookSim 2](https://github.com/booksim/booksim2) simulates routers flit by flit. `python -m validation booksim` runs its
-{cases} configurations in [booksim.json](../../validation/booksim.json) through [`curve`](../guides/comparing.md#curve),
-and rewrites this page. They are meshes and tori of 16 to 64 nodes, with five policies, five patterns, 1 to 8 virtual
-channels, and packets of 1 to 64 flits. That file has BookSim's settings, and two corrections that were made to it.
+This page compares each sharing model with [BookSim 2](https://github.com/booksim/booksim2), which simulates routers
+flit by flit. The {cases} cases are meshes and tori of 16 to 64 nodes, with five policies, five patterns, 1 to 8 virtual
+channels, and packets of 1 to 64 flits.
+
+[booksim.json](../../validation/booksim.json) has BookSim's settings, and describes two corrections that were made to
+BookSim. `python -m validation booksim` runs the cases through [`curve`](../guides/comparing.md#curve) and rewrites this
+page.
 
 {headline}
 
-Saturation is the load at which mean latency is three times that at zero load. Latency is compared at 25, 50 and 75% of
-BookSim's saturation load, where another seed moves BookSim's own figure by up to 7%. The last column counts pairs of
-policies, on one fabric and pattern, that BookSim sets more than 5% apart. `ideal` never saturates.
+- Saturation is the load at which mean latency is three times that at zero load. `ideal` is not listed, because it never
+  saturates.
+- Latency is compared at 25, 50 and 75% of BookSim's saturation load. At those loads, another seed moves BookSim's own
+  latency by up to 7%.
+- The last column takes the pairs of policies that BookSim sets more than 5% apart, on the same fabric and pattern. It
+  counts the pairs that the model puts in the opposite order.
 
 **For a router's saturation load, use [`wormhole`](../reference/models.md#wormhole).** `fair` has no back-pressure, so
 it saturates near the channel-load bound. `hop` stores and forwards, which multiplies a long packet's latency. `reserve`
@@ -46,22 +52,29 @@ is circuit switching.
 
 ## What was fitted
 
-`wormhole` has two constants: the switch allocator's `efficiency`, 0.85, and the `gap` of 2 flit times to hand a channel
-on. They were chosen on these cases. With each fabric and pattern left out of a fit over efficiencies of 0.8 to 0.9 and
-gaps of 1 to 3, the saturation load is **{left_out:.1%} off on average and {left_out_worst:.0%} at worst**. The model's
-rules were also chosen with these cases in view, which no such test can undo. All have BookSim's separable input-first
-router; one with another allocator or a speed-up needs its own `efficiency`.
+`wormhole` has two constants, which were chosen on these cases. The switch allocator's `efficiency` is 0.85. The `gap`,
+which is the time to hand a channel to the next packet, is 2 flit times.
 
-The model tends to saturate late, most where long packets have few channels, since it gives a packet the wire whole
-where BookSim interleaves flits.
+To test them, we left out each fabric and pattern in turn, and fitted efficiencies of 0.8 to 0.9 and gaps of 1 to 3 to
+the rest. The left-out saturation loads are **{left_out:.1%} off on average and {left_out_worst:.0%} at worst**. That is
+still optimistic, because the model's rules were also chosen with these cases in view.
+
+All the cases use BookSim's separable input-first router. A router with another allocator or with a speed-up needs its
+own `efficiency`.
+
+The model tends to saturate at too high a load, most of all with long packets and few channels. The reason is that it
+gives one packet the whole wire, whereas BookSim interleaves the flits of several.
 
 ## Each case
 
-A cycle is a nanosecond and a flit a byte. Links take the four cycles of BookSim's pipeline, and each node has terminals
-of one flit a cycle. The warm-up and window are BookSim's, and figures are medians of {seeds} seeds. The other
-models run one seed, and `fair` a quarter of the window, which puts its saturation load a few percent higher.
-`min_adapt` is `min_adaptive` with `select: random`. A name ends with the channels, the buffer's flits and the packet's
-flits.
+In netgraph, a cycle is a nanosecond and a flit is a byte. Links take the four cycles of BookSim's pipeline, and each
+node's terminals carry one flit a cycle. The warm-up and the measuring window are BookSim's.
+
+The figures of `wormhole` are medians of {seeds} seeds, and the other models run one seed. `fair` runs a quarter of the
+window, which raises its saturation load by a few percent.
+
+A case's name ends with its virtual channels (`v`), flits per buffer (`b`) and flits per packet (`p`). `min_adapt` is
+netgraph's `min_adaptive` with `select: random`.
 
 {by_case}
 
@@ -70,10 +83,12 @@ flits.
 TRACES_SECTION = """\
 {heading}
 
-{count} traces of reads on a Wormhole chip (the product's name) come with their measured lengths, from Tenstorrent's
-[tt-npe](https://github.com/tenstorrent/tt-npe). They are not part of netgraph, and without them this section is not
-rewritten. Each read is sent when the trace issued it, at tt-npe's rates and latencies, which were probably tuned on
-such traces. So this tests the sharing rule alone, and nothing in netgraph was fitted to it.
+Tenstorrent's [tt-npe](https://github.com/tenstorrent/tt-npe) has {count} traces of reads on its Wormhole chip, with
+their measured durations. (Wormhole is the product's name here, not the sharing model.) We send each read at the time
+that the trace issued it. We use tt-npe's rates and latencies, which were probably tuned on such traces, so this tests
+only the sharing rule. Nothing in netgraph was fitted to these traces.
+
+The traces are not in the repository. Without them, the command leaves this section as it is.
 
 {errors}
 """

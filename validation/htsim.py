@@ -20,12 +20,13 @@ _VICTIMS, _BYSTANDERS = "victim_2MB/L64_4/pfc", slice(16, 20)
 PAGE = """\
 # Validation against htsim
 
-[htsim](https://github.com/ultraethernet/uet-htsim) simulates every packet of Ultra Ethernet and RoCE. `python -m
-validation htsim` runs its {cases} cases in [htsim.json](../../validation/htsim.json) under
-[`fair`](../reference/models.md#fair), and rewrites this page. They are permutations, incasts, all-to-alls, rings and
-Poisson arrivals, on fat trees of 32 to 128 hosts with two or three tiers, some oversubscribed and one with a slow
-spine. These are a simulator's results, not hardware's. Times run to the delivery of the last byte. Hashed flows take
-the paths that they took in htsim.
+This page compares [`fair`](../reference/models.md#fair) with [htsim](https://github.com/ultraethernet/uet-htsim), which
+simulates every packet of Ultra Ethernet and RoCE. The reference is therefore a simulator, not hardware.
+
+The {cases} cases in [htsim.json](../../validation/htsim.json) are permutations, incasts, all-to-alls, rings and Poisson
+arrivals. They run on fat trees of 32 to 128 hosts with two or three tiers. Some are oversubscribed, and one has a slow
+spine. Times run to the delivery of the last byte, and hashed flows take the paths that they took in htsim. `python -m
+validation htsim` runs the cases and rewrites this page.
 
 {headline}
 
@@ -33,8 +34,8 @@ the paths that they took in htsim.
 
 ## Settings for a real transport
 
-All have `sharing: {{kind: fair, mtu: ..., header: ...}}`. Add `ack: true` if a sender waits for the acknowledgement
-before it goes on, as an RDMA completion does.
+For any of these transports, use `sharing: {{kind: fair, mtu: ..., header: ...}}`. Add `ack: true` if a sender waits for
+the acknowledgement before it goes on, as with an RDMA completion.
 
 | Transport | `routing` | Further option of `fair` |
 |---|---|---|
@@ -43,28 +44,31 @@ before it goes on, as an RDMA completion does.
 | Hosts that spray and avoid congested paths, as in Ultra Ethernet | `{{kind: spray, balance: load}}` | {option} |
 | Hosts that spray blindly, on a healthy fabric | `spray` | {option} |
 
-That efficiency is the one fitted constant: paths that hosts draw never load the links quite evenly. "Left out" above
-fits it without any case of the same fabric. Without it, the makespan is {unfitted:.1%} off on average. The published
-errors of `nccl` already include its packets' overhead, so leave `mtu` out under that algorithm.
+`switch_efficiency` allows for the fact that paths drawn by hosts never load the links quite evenly. It is the only
+fitted constant. In the "left out" row above, each fabric uses a value that was fitted to the other fabrics. With no
+such constant, the makespan is {unfitted:.1%} off on average.
+
+Leave `mtu` out when you use `algorithm: nccl`, whose fitted constants already include the packets' overhead.
 
 ## Hashing against spraying
 
-The makespan of a permutation under `ecmp`, over that under spraying:
+This table gives the makespan of a permutation under `ecmp`, divided by its makespan under spraying.
 
 {ratios}
 
-## Out of reach
+## What `fair` does not model
 
 `fair` has no queues, no congestion window and no pauses.
 
-- **Victims of PFC.** Beside an incast under RoCE with PFC, flows that share only the fabric's links take {victims:.1f}
-  times as long in htsim as here. Under Poisson arrivals with PFC, the mean flow time here is {paused:.0%} too low.
-- **Tail latency.** The 99th percentile of flow time is {tail:.0%} off on average, and {tail_worst:.0%} at worst. Flows
-  that fit in one window, such as those of 64 kB, are at the mercy of queues that are not modelled.
-- **Unfair sharing.** Real flows do not share a full link evenly, so some finish early. Where many compete, the mean
-  flow time here is up to {unfair:.0%} too high, though the last of them finishes on time.
-- **Flowlet switching** has no counterpart. `ecmp` stands for it above.
-- **Blind spraying over a slow spine** is {blind:.0%} too slow here, since real hosts send dropped packets again by
+- **Victims of PFC.** Under RoCE with PFC, an incast also pauses flows that only share the fabric's links with it. Those
+  flows take {victims:.1f} times as long in htsim as in netgraph. With Poisson arrivals and PFC, netgraph's mean flow
+  time is {paused:.0%} too low.
+- **Tail latency.** The 99th percentile of flow time is {tail:.0%} off on average, and {tail_worst:.0%} at worst. The
+  time of a flow that fits in one window, such as 64 kB, depends on queues.
+- **Unfair sharing.** Real flows do not share a full link evenly, so some finish early. Where many compete, netgraph's
+  mean flow time is up to {unfair:.0%} too high, although the last flow finishes on time.
+- **Flowlet switching.** netgraph has no such policy, so `ecmp` stands in for it on this page.
+- **Blind spraying over a slow spine.** netgraph is {blind:.0%} too slow, because real hosts resend dropped packets by
   other paths.
 
 ## Each case

@@ -30,32 +30,35 @@ from validation.collectives import (
 from validation.page import DOCS, table
 
 PAGE = """\
-# Validation
+# Collectives against measured runs
 
-How far netgraph agrees with real machines. `python -m validation`, run from a checkout, rewrites this page and
-[the one on training runs](training.md). With `--refit` it first fits the package's constants again.
-`python -m validation predict nccl FILE` predicts runs that are laid out like `validation/nccl_tests.csv`.
-Rewriting this page needs DeepEP's timings, which are not in the repository, in `../shared/data/training/deepep.csv`.
+This page shows how closely the `nccl` and `deepep` algorithms agree with real machines. [Training steps](training.md)
+have their own page, and so do the [figures of the hardware](hardware.md).
 
 ## Collectives
 
-The data is {points} timings from {runs} published nccl-tests runs, kept with their addresses in `validation/`:
-older ones on the A100 and H100, and newer ones on the H200, B200, GB200 and GH200, with up to 1,440 GPUs. Each is
-simulated with [`algorithm: nccl`](../guides/hardware.md) under `fair`, on a `gpu_like` with the run's GPUs and NICs and
-one switch. An error is |predicted − measured| / measured, in time. No point is dropped.
+The data is {points} timings from {runs} published nccl-tests runs, of up to 1,440 GPUs. The *older* runs are on the
+A100 and H100, and the *newer* runs are on the H200, B200, GB200 and GH200. The files in `validation/` hold the timings
+and the address of each run.
+
+Each run is simulated with [`algorithm: nccl`](../guides/hardware.md#the-nccl-algorithm) under `fair`, on a `gpu_like`
+that has the run's GPUs and NICs and one switch. The error is |predicted − measured| / measured, in time. No point is
+dropped.
 
 {headline}
 
-A source is the repository that published the logs. What is left out is predicted by constants fitted afresh without it.
-That is still too hopeful, because **the model's form and the fit's priors were chosen with these runs in view**. For
-the newer runs that means `extra_hop`, `local_peer_overhead`, `nvls_peer_overhead`, `tree_stall` and where it applies,
-and the fit's two stages. All were fixed before any left-out error was worked out, but after the errors in the fit were
-seen.
+A *source* is the repository that published the logs. To leave a source or a machine out, we fit the constants again
+without its runs, and then predict those runs.
 
-Only the model without them has been tried blind. With RoCE's constants for Slingshot, it missed the newer runs by 30%
-over all sizes and 18% from 64 MB up, and further published runs by 26% and 3.6%. At those sites **messages under 1 MB
-on one server took up to six times longer than predicted**.
-[`netgraph calibrate`](../guides/hardware.md#calibrating-to-your-cluster) removes much of the difference between sites.
+Even the left-out errors are optimistic, because **the model's form and the fit's priors were chosen with these runs in
+view**. The newer runs led us to add `extra_hop`, `local_peer_overhead`, `nvls_peer_overhead` and `tree_stall`, to
+choose where `tree_stall` applies, and to fit in two stages. We fixed those choices after seeing the fitted errors, but
+before computing any left-out error.
+
+The only blind test was of the model without those additions, using RoCE's constants for Slingshot. It missed the newer
+runs by 30% over all sizes, and by 18% from 64 MB up. It missed further published runs by 26% and 3.6%. At those sites,
+**messages under 1 MB on one server took up to six times longer than predicted**. [`netgraph
+calibrate`](../guides/hardware.md#calibrating-to-your-cluster) removes much of the difference between sites.
 
 ![Predicted against measured time, and the error by size](../images/validation-collectives.png)
 
@@ -67,9 +70,12 @@ on one server took up to six times longer than predicted**.
 
 {worst}
 
-Many are spikes in a single run, above all on the GH200s. Four are faults of the model. It is too quick on 20 racks of
-GB200s, on 256 servers of GH200s below 4 GiB, and on TCPXO from 8 to 64 MiB. And it misses the step up in bandwidth that
-the A100 cluster on RoCE takes at 1 GiB.
+Many of the worst cases are spikes in a single run, above all on the GH200s. The model itself has four known faults:
+
+- It is too fast on 20 racks of GB200s.
+- It is too fast on 256 servers of GH200s, below 4 GiB.
+- It is too fast on TCPXO, from 8 to 64 MiB.
+- It misses the rise in bandwidth at 1 GiB on the A100 cluster with RoCE.
 
 ### By run
 
@@ -79,39 +85,82 @@ Each cell gives the error over all sizes, then from 64 MB up.
 
 ## Expert traffic
 
-[`algorithm: deepep`](../guides/hardware.md#expert-traffic-the-deepep-algorithm) against the {deepep_cases} figures in
-[DeepEP](https://github.com/deepseek-ai/DeepEP)'s `docs/legacy.md`: H800s with 400 Gb/s each, hidden size 7,168, 8 of
-256 experts, at most 4 servers a token, and 8-bit dispatch. The normal kernels' times are derived from the stated
-bandwidths and the bytes of a redrawn routing.
+[`algorithm: deepep`](../guides/hardware.md#expert-traffic-the-deepep-algorithm) is compared with the {deepep_cases}
+figures in [DeepEP](https://github.com/deepseek-ai/DeepEP)'s `docs/legacy.md`. They were measured on H800s with 400 Gb/s
+each and with 8-bit dispatch. The hidden size is 7,168, and each token goes to 8 of 256 experts on at most 4 servers.
+For the normal kernels the source gives bandwidths, so we derive their times from the bytes of a token routing that we
+drew ourselves.
 
-The mean error is **{deepep_fitted:.1%}**, and {deepep_unseen:.1%} with each number of GPUs left out of the fit of its
-two constants. Those two were chosen with this table in view, and it is all from one cluster. Each cell gives the
-measured time and the error when left out.
+The mean error is **{deepep_fitted:.1%}**. It is {deepep_unseen:.1%} when each number of GPUs is left out of the fit.
+The algorithm's two constants were chosen with this table in view, and all the figures come from one cluster. Each cell
+gives the measured time, and the error when that row is left out.
 
 {deepep}
 
 ## What has not been validated
 
-- Anything but all-reduce on more than 10 servers, and PAT, whose cost is NCCL's own estimate.
-- The NICs of two clusters, whose sources state none. The 10 servers of H100s are taken to have 400 Gb/s InfiniBand for
-  each GPU, since one GPU a server reaches 48.9 GB/s, and so are the GB200s.
-- `nccl` on the H800, H20, B300 and GB300, which take their generation's constants; `deepep` on any GPU but the H800.
+- Any collective but all-reduce on more than 10 servers.
+- PAT, whose cost is NCCL's own estimate.
+- The NICs of two clusters, which their sources do not state. We assume 400 Gb/s InfiniBand for each GPU of the 10 H100
+  servers, because a run with one GPU per server reaches 48.9 GB/s. We assume the same for the GB200s.
+- `nccl` on the H800, H20, B300 and GB300, which use their generation's constants.
+- `deepep` on any GPU but the H800.
 - Wafers and TPUs.
-- Messages under 8 MiB between servers for anything but all-reduce; `send_recv` between servers; broadcast, reduce,
-  gather, scatter and barrier; uneven all-to-all; H100s with `nvls: false`; `planes`.
-- Contention: every run had its machines to itself, as far as its source says. The effect of oversubscription, slow
+- Between servers: `send_recv`, and messages under 8 MiB for any collective but all-reduce.
+- Broadcast, reduce, gather, scatter, barrier and uneven all-to-all.
+- H100s with `nvls: false`, and `planes`.
+- Contention. As far as the sources say, every run had its machines to itself. The effect of oversubscription, slow
   links and other jobs follows from max-min sharing, with no congestion control or packet loss.
-- Which algorithm NCCL really picked, since the logs do not say.
+- Which algorithm NCCL really picked, because the logs do not say.
 
 ## The constants
 
-{count} numbers, none of them for one run or site, though Slingshot's and TCPXO's each rest on one kind of machine.
-[Hardware](../guides/hardware.md#the-constants) says what they mean. The fit minimises the absolute relative error, with
-sizes from 64 MB up counted 2.25 times, and holds each constant loosely to a prior. It uses a closed form that the tests
-hold equal to the simulation. Blackwell's and Slingshot's constants and the four named above are fitted to all runs,
-after the rest have been fitted to the older ones: a single fit made those slightly worse.
+The model adds up three times for a collective: a latency, the time for its data on the busiest port, and a *fill*. The
+fill is the cost of cutting the data into a pipeline of chunks. It grows as the square root of latency times data time,
+and then levels off.
+
+| Constant | Meaning |
+|---|---|
+| `nvlink_efficiency`, `nvls_efficiency` | The share of NVLink's rate reached by copies, and by reduction in the switch |
+| `channel_bandwidth` | The rate of one channel of a send |
+| `extra_hop` | The time that Blackwell adds to a step within a server |
+| `network_hop` | The software time of a step between servers |
+| `network_efficiency` | The share of the NIC's rate that is reached |
+| `network_fill`, `ring_fill`, `switch_fill` | The fill of a tree, of a ring, and of NVLS and sends |
+| `fill_limit` | The data time at which fills level off, as a multiple of the latency |
+| `launch` | The time to start the kernel |
+| `ll_hop`, `ll128_hop`, `simple_hop`, `nvls_hop` | The time of a step within a server, by protocol |
+| `proxy_hop` | The least time of a ring's step, once the ring spans servers |
+| `peer_overhead`, `local_peer_overhead` | An all-to-all's time for each peer in another server, and in the same server |
+| `nvls_peer_overhead` | The time that each GPU past the eighth adds to a round of NVLS, and so to its fill |
+| `ll_efficiency`, `tree_efficiency` | The share of the network's rate kept by LL, and by trees |
+| `chain_efficiency`, `nvls_tree_efficiency` | The share of NVLink's rate kept by a tree, and by NVLS under a tree |
+| `exchange_efficiency` | The share of both rates kept by an all-to-all |
+| `pat_efficiency` | The share of the network's rate kept by PAT; 0 turns PAT off |
+| `ring_stall` | The rate that a ring loses as it spans more than two servers |
+| `tree_stall` | The extra time for a tree's data, for each level past the first |
+| `ring_overlap` | How well a ring's data hides its network latency |
+| `deepep_launch`, `deepep_efficiency` | The fixed time of `deepep`, and its share of NVLink's rate |
+
+There are {count} values. Each is shared, or belongs to a transport or to a generation of GPU. The H100's values serve
+all Hopper GPUs, and the B200's serve all Blackwell GPUs. An A100 on EFA uses only the Simple protocol between servers.
+No value belongs to one run or site, although those of Slingshot and TCPXO each rest on one kind of machine.
 
 {constants}
+
+The fit minimises the absolute relative error, counts sizes from 64 MB up 2.25 times, and holds each constant loosely to
+a prior. It uses a closed form of the model, which the tests hold equal to the simulation.
+
+The fit has two stages, because a single fit made the older runs slightly worse. Most constants are fitted to the older
+runs. Then Blackwell's constants, Slingshot's, and the four that were added for the newer runs are fitted to all runs.
+
+## Reproducing this page
+
+From a checkout, `python -m validation` rewrites this page and [the one on training](training.md). With `--refit`, it
+first fits the constants again. It needs DeepEP's timings, which are not in the repository, in
+`../shared/data/training/deepep.csv`.
+
+`python -m validation predict nccl FILE` predicts the runs of a file that is laid out like `validation/nccl_tests.csv`.
 """
 
 _graph = lru_cache(maxsize=1)(ng.topologies.gpu_like)

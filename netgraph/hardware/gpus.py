@@ -1,4 +1,4 @@
-"""Data-sheet figures of GPUs. docs/guides/hardware.md gives the source of each."""
+"""Data-sheet figures of GPUs. docs/validation/hardware.md gives the source of each."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -23,7 +23,7 @@ Table: TypeAlias = dict[str, dict[str, float]]
 
 
 class Constants(NamedTuple):
-    """Times are seconds, on top of the links' own latency. docs/guides/hardware.md says what each stands for."""
+    """Times are seconds, on top of the links' own latency. docs/validation/collectives.md describes each."""
 
     nvlink_efficiency: float
     channel_bandwidth: float

@@ -56,6 +56,27 @@ def sweep(
         A row per point, also saved as ``out/summary.parquet``. A point that fails has the reason in `error`, and
         keeps any earlier figures, marked as `stale`. If every point fails, the folder is left as it was.
 
+    Notes
+    -----
+    Each finished point is added to a journal in ``out/.sweep``. A point runs again, with a notice, if its values or the
+    content of any of these has changed:
+
+    - the files that the scenario names, and those that netgraph reads for it;
+    - for a `file.py:function`, the modules beside it that it imports, and the data files (.csv, .json, .parquet and the
+      like) whose names appear in their source;
+    - the source of netgraph, and of the package of a `package.module:function` or an entry point.
+
+    If the sweep is interrupted, the summary has the points that finished, and the others have the `error` "not run
+    yet". If a file is edited during the sweep, the points that finish afterwards are `stale`, and run again next time.
+    Whenever the summary changes, ``out/report.html`` is removed.
+
+    If a point leaves the sweep, or runs again without `traces`, its trace moves to ``out/.sweep/aside``. It moves back
+    if the point returns with the same values and files. You may delete that folder.
+
+    Dask blames a dead worker on all its tasks. So the points that Dask gives up on are tried again one at a time, and
+    only a point that kills its worker alone fails. At Dask's default `allowed-failures`, such a point kills up to eight
+    workers. With no worker left, the sweep says so and waits.
+
     Examples
     --------
     >>> scenario = {

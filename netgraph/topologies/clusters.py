@@ -62,7 +62,7 @@ def gpu_like(
     nic_bandwidth, nic_latency : float or str
         Of one NIC's link, in bytes per second and seconds. Without `gpu` the bandwidth is 400 Gb/s by default.
     transport : {"infiniband", "roce", "efa", "tcpxo", "slingshot"}, optional
-        Read by the `nccl` algorithm; `infiniband` by default.
+        Only the `nccl` and `deepep` algorithms read it; `infiniband` by default.
     nvls : bool or "auto", optional
         Whether the `nccl` algorithm reduces in the NVSwitch; `auto` by default.
     profile : str or path, optional
@@ -72,7 +72,8 @@ def gpu_like(
         One switch; leaves that hold whole servers; leaves that each hold the same NIC of many servers; or such
         rails with nothing between them, so that GPUs forward.
     oversubscription : float or str
-        A leaf's bandwidth down over its bandwidth up, such as 3 or "3:1".
+        A leaf's bandwidth down over its bandwidth up, such as 3 or "3:1". Where the ports do not divide in that ratio,
+        the uplinks' bandwidth is adjusted to make it exact.
     radix : int
         The ports of a switch.
     nics_per_leaf : int, optional

@@ -1,4 +1,4 @@
-"""Real machines by name. docs/guides/hardware.md gives each figure's source, and says which a measurement backs."""
+"""Real machines by name. docs/validation/hardware.md gives their sources, and says which have been measured."""
 
 import functools
 import inspect

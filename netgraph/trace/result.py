@@ -156,7 +156,8 @@ class Result:
         Parameters
         ----------
         folder : str or path
-            It appears whole or not at all, and may only replace an empty folder or an earlier trace.
+            It appears whole or not at all, because it is written beside its place as `.NAME.partial` and then renamed.
+            It may only replace an empty folder or an earlier trace, and not one that another run is writing.
 
         Returns
         -------
@@ -213,7 +214,8 @@ def load(folder: PathLike) -> Result:
     Parameters
     ----------
     folder : str or path
-        A trace from this release or an earlier one. One that is incomplete, damaged or edited is refused.
+        A trace from this release or an earlier one. One that is incomplete, damaged or edited is refused, as is one
+        that mixes the files of two runs or has a newer format.
 
     Examples
     --------

@@ -106,12 +106,15 @@ def calibrate(
     Parameters
     ----------
     logs : str, path or sequence of them
-        Output of nccl-tests, all from one kind of GPU.
+        Output of nccl-tests, in an old or a new layout, all from one kind of GPU. A file may hold several runs, a
+        launcher's prefixes and NCCL's debug lines. The out-of-place times are used. Rows with `#wrong` above 0 get a
+        note.
     gpu : str, optional
         Such as `H100`. Like the next three, it is needed only where a log does not say.
     nodes, gpus_per_node : int, optional
         The servers of the run, and the GPUs that it used on each. A server is one NVLink domain. Hosts of GB200s or
-        GB300s are taken to form racks of up to 72 GPUs if their times suggest it.
+        GB300s are taken to form racks of up to 72 GPUs if that explains their times better, with a note. Give these two
+        parameters to overrule that.
     collective : str, optional
         Such as `all_reduce`.
     nics_per_node : int, optional
@@ -132,7 +135,13 @@ def calibrate(
     Raises
     ------
     NetgraphError
-        If the fit is still over 40% off, since the logs cannot then be from the machine described.
+        If the fit is still over 40% off, over all sizes or from 64 MB up. The logs cannot then be from the machine
+        described.
+
+    Notes
+    -----
+    Up to twelve constants are fitted. Each stays near its published value where the logs say little about it, and logs
+    of one server leave the network's constants unchanged.
 
     Examples
     --------

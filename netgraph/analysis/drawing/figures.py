@@ -78,6 +78,29 @@ def plot(
     -------
     matplotlib.figure.Figure
 
+    Notes
+    -----
+    Figures are at most 7 inches wide. Text stays text, and a PDF embeds its fonts. PNG and PDF use Matplotlib's font,
+    which lacks some scripts, such as Chinese. SVG and the report use the viewer's fonts.
+
+    The layout of `fabric` depends on the graph:
+
+    - Nodes with a `coord` are drawn as a grid, with die borders and memories. Arrows keep to the right. A link that
+      wraps round is a stub at the rim. Further axes are planes side by side, with slanted stubs between them.
+    - Switches without a `coord` are drawn in tiers, by their distance from the compute nodes, with a panel for each
+      direction. Servers' own switches and memories hang below.
+    - Any other graph is laid out so that distance follows hops.
+
+    In the `timeline`, steps named JOB/stageN/PHASE get a row for each stage, with computes coloured by phase. Past 40
+    rows, or 64 with stages, inner steps are merged into outer ones, and then the last rows are merged into one. Links
+    that events changed together share a row. Past five such rows, the last row holds all the rest, and its height shows
+    how many are affected.
+
+    `utilization` and `heat_map` have at most 750 bins of time, and count links that share a resource together. The heat
+    map takes in turn the busiest link of each class, and the busiest of the links with events.
+
+    `slowdown` groups sizes by powers of two. If the trace has no `ideal_ns`, it uses an estimate, and the axis says so.
+
     Examples
     --------
     >>> work = ng.Workload(ng.topologies.ring(4, bandwidth="1 GB/s"))

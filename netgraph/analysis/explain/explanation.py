@@ -88,7 +88,8 @@ def explain(
         The workload or scenario that was run. It is run again with each of the costliest links, link classes and
         memories twice as fast, and the gains are ranked.
     routing : str, mapping or function, optional
-        The policy for those runs. It is needed only if a saved trace was routed by a function of yours.
+        The policy for those runs. A trace never runs code, so give it if a saved trace was routed by a function of
+        yours and `what_if` is a Workload.
     progress : callable, optional
         Called with the what-if runs finished and their total.
 
@@ -96,7 +97,59 @@ def explain(
     -------
     Explanation
         It prints as text, and has the keys of ``netgraph explain --json`` as attributes; see docs/guides/explain.md.
-        Times are in nanoseconds.
+        Its `summary()` gives them as a dict. Times are in nanoseconds.
+
+    Notes
+    -----
+    The trace's sharing model must be one that this release knows. If a trace from an earlier release lacks a column
+    that matters, a note says how the explanation differs.
+
+    Peers. Links are peers if they have the same class and join the same tiers. Without a `link_class`, a bandwidth that
+    four or more cables share counts as a class. Nodes are peers if they compute in the same steps. The stages of a
+    pipeline are not peers, unless one also has fewer `flops` than the others.
+
+    Causes. A sentence names the step that has most of the time and, if the trace has `collectives`, the kind and size
+    of the collective. A slow link is not named if it has time to spare or if routing avoids it. A neighbour is not
+    named if it only set off a backlog that the path then met within its own step.
+
+    The critical path follows `after_op_id`. Of a split transfer, it takes the part that finished last.
+
+    - Transmission includes time behind the transfer's other parts, and behind the op's own collective on a link between
+      a host and a switch. It is charged to the flow's slowest link, or to the busiest of several that are equally slow.
+      Under `hop`, it is paid at each link and charged to each.
+    - If `nccl` set the flow's rate, transmission is charged to the NIC or NVLink that the collective needs longest. If
+      your own `max_rate` did, it is charged to no link.
+    - Links that share a resource, such as the two links of a memory, count as one.
+    - A folded flow pays latency once for each message that it stands for. A folded ring's latency is charged to its
+      hops in proportion to their own latency, or to its slowest hops where their messages cannot overlap.
+
+    Contention is charged according to the sharing model:
+
+    - Under `reserve`, and at compute units, it goes to every op ahead in the queue, by following `blocked_by_op_id`
+      until the wait is covered. The link is the one that the waiter and the holder have in common, except that time
+      which the holder spent on a slower link goes to that link.
+    - Under `hop` the rule is the same, but all of a flow's waits go to the link where it waited longest, because the
+      trace names no other.
+    - Under `fair` it goes to the other flows on the bottleneck link, in proportion to the bytes that they moved
+      meanwhile at their mean rates. Each counts at no more than the delayed flow's own rate. If they cannot account for
+      the loss, the link that other flows used most is taken instead.
+    - Under `wormhole` the rule is that of `fair`, at the link where the flow waited. If back-pressure reached it from a
+      clearly busier link ahead, that link is taken instead.
+
+    The upper bound on a neighbour's cost is the contention on the delayed step's path, less what flows that start
+    together cost each other under `fair`. It is never more than that step's time beyond what its own bytes need on its
+    busiest link.
+
+    Past 2 million places in queues, or 5 million flow-hops under `fair`, the delays over all ops are divided among
+    steps by a sample, and a note says so. The critical path is never sampled.
+
+    Lower bounds. With events, the resource, injection and ejection bounds follow the links' capacity over time. The
+    trace keeps only the dependency that finished last, so the true longest chain may be longer than the one found.
+    Where rounding to picoseconds lets a run beat a bound, the makespan is given as the bound.
+
+    What if. The first run changes nothing, and must reproduce the trace. The sharing model and its options, the seed
+    and the engine come from the trace. A policy that looks at bandwidth may choose other paths. The rates that `nccl`
+    sets follow the faster links, but a `max_rate` that you gave stays the same.
 
     Examples
     --------

@@ -82,6 +82,14 @@ def report(source: Results | Difference, out: PathLike | None = None) -> Path:
     pathlib.Path
         The page.
 
+    Notes
+    -----
+    The page has no script and loads nothing, and its size does not grow with the number of flows. A report in a trace's
+    folder is removed when a later run replaces the trace.
+
+    On a large fabric, hovering names only the 10,000 busiest links and 5,000 nodes. A table of runs lists the first
+    2,000.
+
     Examples
     --------
     >>> work = ng.Workload(ng.topologies.ring(4, bandwidth="1 GB/s"))

@@ -85,6 +85,8 @@ def register_algorithm(
 ) -> Callable[..., Any]:
     """Offer a function as a collective `algorithm`, under its own name; use as a decorator.
 
+    An installed package can offer one under the entry point `netgraph.algorithms` instead.
+
     Parameters
     ----------
     function : callable

@@ -56,15 +56,20 @@ def _add(
     """Add one collective as a step. The rest of this text stands for `{keywords}` in each one's docstring.
 
     ranks : list of nodes or mapping, optional
-        Those that take part, in order, or a choice such as `{count: 8}`. By default all the compute nodes.
+        The nodes that take part, in order; by default all the compute nodes. A mapping chooses them: it takes `count`
+        ranks in the order of a `placement`, `without` the ranks of an earlier step or a list of steps. A scattered
+        placement follows the mapping's `seed`, or else the step's.
     algorithm : str, function or mapping, optional
         A name from `netgraph list algorithms`, a function that fills in a `Schedule`, or an MSCCL file. By default
-        the topology's own, else `ring`, or `direct` for an all_to_all, gather, scatter or send_recv, or
-        `halving_doubling` for a barrier.
+        the topology's `graph.graph["algorithm"]`. Without that, it is `direct` for an all_to_all, gather, scatter or
+        send_recv, `halving_doubling` for a barrier, and `ring` for the rest.
     detail : {"full", "fluid"}, optional
-        `fluid` folds a ring's rounds into one flow per neighbour. By default `full`.
+        `fluid` folds a ring's rounds into one flow per neighbour. It affects only the `ring` and `hierarchical`
+        all_reduce, reduce_scatter, all_gather and barrier. The folded latency follows each run's routes and sharing
+        model, and `explain` counts it as latency. By default `full`.
     seed : int
-        For a random choice of ranks, and for the `synthesized` algorithm.
+        For a random choice of ranks, and for the `synthesized` algorithm. In a scenario, the default is the scenario's
+        seed.
     name : str, optional
         The step's name.
     at : float or str
@@ -223,7 +228,8 @@ def all_to_all(work: Workload, size: Sizes, *, skew: float = 0, **options: Any) 
         The workload to add to.
     size : int, str, list or matrix
         All that one rank sends: bytes, or text with a unit. For uneven sizes give a P x P matrix by source and
-        destination, or a list of the P sizes that every rank sends to each destination.
+        destination, or a list of the P sizes that every rank sends to each destination. The `direct` algorithm sends no
+        message for a size of 0 there.
     skew : float
         From 0 (even) to 10. The i-th rank gets a share of each buffer in proportion to 1 / i^skew, as experts do.
     {keywords}
@@ -425,7 +431,9 @@ def check_algorithm(
 ) -> None:
     """Follow every chunk through an algorithm's schedule, and raise an error unless it does the collective.
 
-    Each rank must end with exactly the right data, each contribution counted once, however messages are timed.
+    Each rank must end with exactly the right data, with each contribution counted once. A message is taken to carry
+    only the data that it waits for, so the result holds for any timing. The error names the rank and the chunk. Your
+    own schedules are also checked whenever they are used, up to 300,000 chunk moves.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""How near a software stack comes to a GPU's peak rates. docs/guides/training.md says what each constant stands for."""
+"""How near a software stack comes to a GPU's peak rates. docs/validation/training.md describes each constant."""
 
 import json
 from collections.abc import Mapping

@@ -92,57 +92,68 @@ def training(
         The workload to add to.
     model : str, path or mapping, optional
         A preset (gpt3-175b, llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, mixtral-8x22b, qwen3-30b, qwen3-235b,
-        deepseek-v3), a Hugging Face config.json, or a mapping of figures, which may name one of those as its `base`;
-        docs/guides/training.md lists them.
+        deepseek-v3), a Hugging Face config.json or its folder, or a mapping of the figures under Notes. A mapping may
+        name a preset or a config as its `base`.
     layers, hidden, heads, vocab, experts, sequence : int, optional
         These replace the model's figures. Without a `model`, the first three are required. `sequence` is in tokens.
     flash_attention : bool, optional
-        Replaces the model's. Without it, attention scores pass through memory.
+        Replaces the model's. Without it, attention scores pass through memory and a sliding window saves nothing.
     tp, pp : int
         Tensor ranks, and pipeline stages.
     dp : int, optional
         Data-parallel replicas. By default as many as fit, with groups kept inside servers that have dead GPUs.
     ep : int
-        The experts are spread over this many groups of `etp` ranks.
+        A stage spreads the experts over this many groups of `etp` ranks, and repeats them as often as its ranks allow.
     batch : int, optional
         Sequences in the iteration. By default `pp` microbatches for each replica.
     microbatch : int
         Sequences in a microbatch.
     schedule : {"1f1b", "gpipe", "zero_bubble"}
-        The order of a stage's forward and backward passes.
+        The order of a stage's forward and backward passes. `zero_bubble` (ZB-H1) postpones the weights' gradients to
+        fill the bubble, so they no longer hide tensor traffic.
     interleave : int
-        Chunks of layers on each stage.
+        Chunks of layers on each stage. Chunks may differ by a layer, and the first and last may have none.
     recompute : {"none", "selective", "full"} or float
         What the backward pass computes again: nothing, the attention scores, or each layer with its collectives.
-        A number between 0 and 1 is the share of the layers.
+        A number between 0 and 1 is the share of the layers: 0.25 repeats every fourth.
     sequence_parallel : bool
-        The tensor ranks all-gather and reduce-scatter, in place of an all-reduce.
+        The tensor ranks all-gather and reduce-scatter, in place of an all-reduce. The backward pass has one more
+        all-gather.
     zero : int
-        The ZeRO stage, from 0 to 3.
+        The ZeRO stage, from 0 to 3. Stage 1 reduce-scatters the gradients, and all-gathers the weights after the
+        optimizer. Stage 2 reduce-scatters for every microbatch. Stage 3 does too, and gathers each layer's weights for
+        every pass instead of at the end.
     overlap : bool
-        Data-parallel collectives run beside the compute.
+        Each layer's gradient reduction runs beside the compute. Under ZeRO 3, so does the gather of the next layer.
     tp_overlap : bool or "all"
-        The backward pass's tensor collectives run beside the matrix gradients. With `all`, each of a layer's tensor
-        collectives runs beside the product next to it.
+        The backward pass's tensor collectives run beside the matrix gradients, as in Megatron-LM. With `all`, each of a
+        layer's tensor collectives runs beside the product next to it.
     fused_accumulation : bool
         If false, each microbatch's gradients are added up in a kernel of their own.
     gradient_bytes : int
-        Bytes in one gradient. Weights and activations take 2.
+        Bytes in one gradient: 4 for 32 bits. Weights and activations are sent as 2 bytes at any `precision`.
     skew : float
-        From 0 (even) to 10. The i-th busiest expert gets tokens in proportion to 1 / i^skew.
+        From 0 (even) to 10. The i-th busiest expert gets tokens in proportion to 1 / i^skew,
+        but never the same token twice. Experts are dealt to the ranks in that order, in the same way in every layer.
     algorithm : str, function or mapping, optional
         For all the collectives, or by kind of traffic, as in `{dp: tree, ep: deepep}`. On a named GPU the default
-        is `nccl`, and `deepep` for the experts of a model with `max_servers`.
+        is `nccl`, and `deepep` for the experts of a model with `max_servers`; `deepep` is given the model's gate.
+        Elsewhere each collective has its own default. A single algorithm must support the collectives of `tp` and `dp`,
+        and is also used for those of `cp`, `ep` and `pp` that it supports.
     detail : {"fluid", "full"}
         `fluid` folds each ring into one flow per neighbour. `full` turns off that and `fold`.
     fold : bool or "all"
-        Merge the layers of a pass, where a tensor group has one scale-up switch to itself. `all` merges them
-        everywhere, with their context and expert traffic, which is much quicker and not exact.
+        Merge the layers of a pass, where the ranks of a tensor group have equal rates, share one scale-up switch and
+        leave each collective together. Layers are never merged past a transfer of another kind, so every scale-out flow
+        keeps its size and start. `all` merges layers everywhere, with their context and expert traffic, which is much
+        quicker and not exact.
     flops, hbm_bandwidth : float or str, optional
         A rank's peak FLOP/s and bytes per second, or text with a unit. They fill in for nodes that have no attribute
-        of that name or, if all have, replace it.
+        of that name or, if all have, replace it. With no `flops` anywhere, an H100 is assumed. With `flops` alone,
+        memory traffic takes no time. A note says so in either case.
     efficiency, hbm_efficiency : float
-        The shares of those two peaks that kernels reach. If not given they are the `stack`'s, where there is one.
+        The shares of those two peaks that kernels reach. If not given they are the `stack`'s, where there is one. If
+        `efficiency` is given, attention also runs at that share, with its masked half counted.
     placement : str or list of nodes
         The order in which ranks are taken: packed, snaked, scattered or scattered_servers. Or else the very nodes.
     ranks : list of nodes or mapping, optional
@@ -158,21 +169,25 @@ def training(
     cp : int
         Context-parallel ranks, which share out each sequence.
     cp_exchange : {"ring", "all_to_all"}
-        Keys and values go round a ring beside the compute, or the ranks trade tokens for heads.
+        Keys and values go round a ring beside the attention, or the ranks trade tokens for heads and wait for that.
     etp : int, optional
         The tensor ranks of an expert. By default `tp`.
     fsdp_group : int, optional
-        Hybrid sharding: `zero` shards over this many of the dp x cp ranks. By default over all.
+        Hybrid sharding: `zero` shards over this many neighbouring ranks, and the groups all-reduce their shares once a
+        step. By default it shards over all dp x cp ranks.
     gather_overlap : bool
-        Under ZeRO 1 or 2, weights are gathered beside the first forward pass, and not after the optimizer.
+        Under ZeRO 1 or 2, weights are gathered a layer ahead in the first forward pass, and not after the optimizer.
     ep_overlap : bool
-        A forward and a backward pass run together, each hiding the other's expert traffic.
+        As in DualPipe, a forward and a backward pass run together, and take the longer of their compute and their
+        expert traffic. More microbatches are then in flight, and a pass without a partner hides nothing.
     precision : {"bf16", "fp16", "fp8"}
-        Of the layers' matrix products. With `fp8`, `deepep` also dispatches in 8 bits.
+        Of the layers' matrix products; `bf16` and `fp16` are the same. With `fp8`, `deepep` also dispatches in 8 bits,
+        unless `algorithm` is `{ep: {kind: deepep, fp8: false}}`.
     stack : str or mapping, optional
-        The software, which sets efficiencies and launch costs: typical, nemo, megatron, megatron-2021, torchtitan,
-        torchtitan-eager, composer, maxtext or aa-scaling. A mapping has one as `kind`, and constants to replace. By
-        default `typical` on a named GPU, unless `efficiency` is given.
+        The software, which sets efficiencies and launch costs: typical, nemo (also for Megatron-Bridge), megatron
+        (Megatron-Core), megatron-2021, torchtitan, torchtitan-eager, composer, maxtext or aa-scaling. A mapping has one
+        as `kind`, and constants to replace; docs/validation/training.md describes them. By default `typical` on a named
+        GPU, unless `efficiency` is given.
     weight, priority : optional
         Under `fair`, the share and the precedence of all its transfers, as for `Workload.send`.
 
@@ -180,6 +195,34 @@ def training(
     -------
     Handle
         When each rank has finished, for a later step's `after`.
+
+    Notes
+    -----
+    A `model` has these figures, with their defaults in brackets:
+
+    - layers, hidden, heads: required.
+    - kv_heads (heads), head_size (hidden / heads), value_size (head_size).
+    - ffn (4 x hidden): the width of the MLP, or of one expert.
+    - vocab (51,200), sequence (2,048). The Llama presets train on 8,192 tokens, and presets with experts on 4,096.
+    - experts (1), top_k (2 if there are experts).
+    - max_servers (no limit): the most servers that the gate lets one token go to.
+    - shared_experts (0), shared_ffn (ffn): experts that every token visits on its own rank, and the width of each.
+    - dense_layers (0): the layers without experts, as a number of first layers or as a list that counts from 0.
+    - dense_ffn (the total width of a token's experts): the width of the MLP in those layers.
+    - kv_rank, q_rank, rope_size (none): for latent attention, the compressed widths, and what positions add to
+      head_size.
+    - window (none), window_layers (all): sliding-window attention, and the layers that have it, given like
+      dense_layers.
+    - gated (false): the MLP has three matrices.
+    - tied (true): the embedding and the output layer share one matrix.
+    - dropout (true).
+    - flash_attention (false; true for every config, and for every preset but GPT-3).
+
+    These values of a config's `model_type` are known, with the defaults that the `transformers` library gives them:
+    gpt2, gpt_neox, opt, llama, llama4, mistral, mixtral, qwen2, qwen2_moe, qwen3, qwen3_moe, deepseek_v2, deepseek_v3,
+    gemma, gemma2, gemma3, phi3, olmo2, olmoe, gpt_oss and glm4_moe. A key that may matter and is not understood, such
+    as `vision_config`, is named in a note. A config is refused if it has state-space or linear-attention layers, layers
+    of different shapes or an encoder, or if it lacks a figure that the step does not give.
 
     Examples
     --------

@@ -79,6 +79,14 @@ def emit(
         Whether dispatch sends 8-bit values, with a 4-byte scale for every 128. Combine stays 16-bit.
     low_latency : bool
         The kernels for decoding, which send a copy for each expert straight to its GPU.
+
+    Notes
+    -----
+    The bytes are the mean over the gate's choices. That is exact for equally popular experts. It is an estimate with a
+    `skew` or a matrix of sizes, and on NVLink with `max_servers`.
+
+    As under `nccl`, the ranks of a group start and end together. Equal flows behind one switch are merged, so on rails
+    each GPU has two flows.
     """
     work, _, groups, size, after, _ = request
     cluster, ranks = cluster_of(work.fabric), groups.shape[1]

@@ -12,6 +12,7 @@ def halving_doubling(schedule: Schedule) -> None:
     """Ranks exchange with partners 1, 2, 4, ... ranks away. A gather or scatter uses a binomial tree.
 
     Ranks beyond a power of two hand their data to a neighbour first, and get the result from it last.
+    In an all-reduce, that adds the time of two messages of the whole buffer.
 
     References
     ----------

@@ -45,7 +45,8 @@ def ring(
         A round waits for the whole previous round, as in PALM.
     in_order : bool
         A message waits for its sender's previous send as well as its previous receive. Unless it is given, it is on
-        when the ranks enter after different ops.
+        when the ranks enter after different ops. Otherwise, under `fair`, the chunks that wait at a late rank would
+        leave together and go slowly round the ring as one.
     chunks : int, optional
         The pieces that each chain of a broadcast or reduce carries. By default the best number for links of 100 GB/s
         and 1 us, up to 512.

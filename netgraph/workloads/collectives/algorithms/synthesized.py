@@ -47,6 +47,16 @@ def synthesized(schedule: Schedule, *, chunks: int | None = None, seed: int = 0)
     seed : int
         For the random choice of the chunk that a free link takes.
 
+    Notes
+    -----
+    Whenever a link is free, it takes a random chunk that its far end lacks. A reduction is such a plan run backwards.
+    Through switches, the search uses one shortest path to each of a sample of ranks. Every message names its path, so
+    `routing` has no effect.
+
+    The search is greedy, not optimal. On a 16 x 16 mesh (100 GB/s, 1 us, `reserve`), an all-gather of 1 GiB comes
+    within 3% of the bound set by a corner's two links. If faults leave a tile with one link, that link bounds any
+    algorithm.
+
     References
     ----------
     Won et al., "TACOS", arXiv 2304.05301.

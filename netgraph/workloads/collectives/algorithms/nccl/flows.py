@@ -38,9 +38,20 @@ def emit(request: CollectiveRequest, *, nvls: bool | str | None = None, root: in
     Parameters
     ----------
     nvls : bool or "auto", optional
-        Whether an all-reduce may sum in the NVSwitch. By default the topology's own setting.
+        Whether an all-reduce may sum in the NVSwitch. By default the topology's own setting. Like NCCL_NVLS_ENABLE=1,
+        true only allows it: small sizes still use a ring or a tree.
     root : int
         It comes from the step's `root`.
+
+    Notes
+    -----
+    A collective starts when its last rank enters, pays its latency as the `delay` of its flows, and ends for all ranks
+    with its slowest flow. Only in a send_recv does each rank wait just for its neighbours. Channels that share a path
+    are folded into one flow. A barrier is an all-reduce of no bytes.
+
+    On a graph of your own, a server is a set of compute nodes that are joined by edges of `link_class` `scale_up`,
+    either through switches or directly between each pair. Where two GPUs share several NVSwitches, a flow is striped
+    over them on fixed paths.
     """
     work, kind, groups, size, after, _ = request
     call = Call("all_reduce", 0, nvls, root) if kind == "barrier" else Call(kind, size, nvls, root)
