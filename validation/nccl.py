@@ -121,7 +121,7 @@ and then levels off.
 
 | Constant | Meaning |
 |---|---|
-| `nvlink_efficiency`, `nvls_efficiency` | The share of NVLink's rate reached by copies, and by reduction in the switch |
+| `nvlink_efficiency`, `nvls_efficiency` | The share of NVLink's rate reached by copies, and by in-switch sums |
 | `channel_bandwidth` | The rate of one channel of a send |
 | `extra_hop` | The time that Blackwell adds to a step within a server |
 | `network_hop` | The software time of a step between servers |
@@ -131,7 +131,7 @@ and then levels off.
 | `launch` | The time to start the kernel |
 | `ll_hop`, `ll128_hop`, `simple_hop`, `nvls_hop` | The time of a step within a server, by protocol |
 | `proxy_hop` | The least time of a ring's step, once the ring spans servers |
-| `peer_overhead`, `local_peer_overhead` | An all-to-all's time for each peer in another server, and in the same server |
+| `peer_overhead`, `local_peer_overhead` | An all-to-all's time for each peer in another server, and in its own |
 | `nvls_peer_overhead` | The time that each GPU past the eighth adds to a round of NVLS, and so to its fill |
 | `ll_efficiency`, `tree_efficiency` | The share of the network's rate kept by LL, and by trees |
 | `chain_efficiency`, `nvls_tree_efficiency` | The share of NVLink's rate kept by a tree, and by NVLS under a tree |
