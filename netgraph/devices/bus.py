@@ -72,6 +72,11 @@ class BusTransfer(NamedTuple):
     mem_processing_queue, mem_processing : float
         Always 0.
 
+    Notes
+    -----
+    Do not add all eight statistics, because `bus_transfer_queue` and `bus_processing_queue` already include the
+    memory crossings before them. A request takes the four `bus_` times plus its final write to memory, if it has one.
+
     Examples
     --------
     The second request waits while the first is sent: 20 + 0.5 x 1000 ticks.
@@ -183,6 +188,17 @@ class MemBus:
         A reduction takes 50 ticks, and this many more for each whole 100 bytes.
     memory_bus : bool
         Whether data crosses a second bus behind the NPU, with the same L, o and g, and G = 0.0038.
+
+    Notes
+    -----
+    The bus is half duplex. Sending n bytes occupies one end for w + G (n - 1), where w is o or what is left of the
+    gap. The data lands L + o later. An end gives way after nine sends if the other is waiting.
+
+    With a memory bus, data is read from memory before it leaves the NPU, and written to memory when it ends there. It
+    also goes to memory and back before the NPU reduces or returns it.
+
+    The bus reproduces SimAI's (commit cef83f9) tick for tick, except for SimAI's faults. Here sizes and delays are
+    not cut to 32 bits, 0 bytes cost the same as 1, and a send always releases its end before its data lands.
 
     Examples
     --------

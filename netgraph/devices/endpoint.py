@@ -38,17 +38,24 @@ class Endpoint:
     ranks : list of nodes, optional
         By default all the compute nodes.
     bus : MemBus, optional
-        Messages cross it on their way out and in.
+        Each message crosses it `npu_to_nic` before its flow, and `nic_to_npu` after it. A message to oneself uses no
+        bus.
     send_latency : float or str
-        Seconds from a send to the start of its flow, or text with a unit.
+        Seconds from a send to the start of its flow, or text with a unit. The trace has it as `delay_ns`.
     rendezvous : bool
-        Data leaves only once the receiver has asked for it.
+        Data leaves only once the receiver has asked for it. A receive asks by sending 8192 bytes from NIC to NIC, on
+        its tag + 500,000,000.
     serialise : bool
         Only one send at a time is under way to each destination and tag.
     backend : {"unspecified", "analytical", "garnet", "ns3"}
         What the attribute of that name reports, as in ASTRA-sim. It does not affect time.
     step : str
         The label of its flows in the trace.
+
+    Notes
+    -----
+    Unlike SimAI's, an endpoint queues any number of sends and receives on one tag, keeps every flow tag, and calls
+    back for empty messages.
 
     Examples
     --------

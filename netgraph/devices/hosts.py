@@ -80,7 +80,8 @@ def per_rank(
     work : Workload
         The workload to add to. The endpoints have the settings of its `add_endpoints`, if any.
     program : generator function
-        It takes the rank's `Endpoint`, and yields the events that it waits for.
+        It takes the rank's `Endpoint`, and yields the events that it waits for. Its messages match only within this
+        call of `per_rank`.
     ranks : list of nodes or mapping, optional
         Those that run it, or a choice such as `{count: 8}`. By default all the compute nodes.
     name : str, optional

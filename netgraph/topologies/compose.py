@@ -138,6 +138,13 @@ def join(
     bandwidth, latency : float or str
         Of each of the `links`, per direction: bytes per second and seconds, or text with a unit.
 
+    Notes
+    -----
+    networkx's `union`, `disjoint_union`, `compose` and `to_undirected` also work on topologies. A resource that a
+    built-in topology or `join` has named, such as a memory's port, a shared NIC or a joined part's bus, stays shared
+    within each copy and separate between copies. The edge attributes `own_resource` and `own_member` record this. A
+    `resource` that you set yourself is taken as given, so its copies contend unless you use `join`.
+
     Examples
     --------
     >>> rack = ng.topologies.star(2)

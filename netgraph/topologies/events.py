@@ -34,14 +34,43 @@ def with_events(graph: nx.Graph, events: Events, reroute_after: Quantity | None 
     graph : networkx.Graph
         Any topology. Events that it has already are kept.
     events : list of mappings, or path
-        Each has `links` or `nodes` in the forms of `with_faults`, a `factor` from 0 to 1 on their bandwidth, and a time
-        `at`. It lasts for `duration` or for good, and may repeat `every` so long, so many `times`. Of overlapping
-        events the least factor holds. With `mtbf`, `mttr` and `until`, each link or node fails at random instead.
+        Each has `links` or `nodes` in the forms of `with_faults`, a `factor` from 0 to 1 on their bandwidth, and a
+        time `at`. It lasts for `duration` or permanently, and may repeat with the period `every`, so many `times`.
+        Where events overlap, the lowest factor applies.
+
+        With `mtbf` and `until`, each link or node fails at random between `at` and `until`. By default that is every
+        link, and `factor` is 0. `mtbf` is the mean time from a repair to the next failure, and `mttr` the mean time
+        to repair. Both times are exponentially distributed. Give `duration` in place of `mttr` for a fixed repair
+        time, or neither for no repair.
+
         A path, or `{file: path}`, is a table of `time`, `src`, `dst` and `factor`. See docs/guides/events.md.
     reroute_after : float or str, optional
         How long after a link dies or returns routing sees it. Without it, routes never change.
     seed : int
         Of the draws.
+
+    Notes
+    -----
+    A slowdown affects every link that shares the resource. A failure affects only the links named. Where one node
+    stands for several switches, as with `planes`, the death of one switch is a slowdown.
+
+    A link changes before anything else in the same picosecond, but a flow that finishes in that picosecond is not
+    held up. Under `fair`, a flow pays its latency before its bytes. Under `reserve` it pays it after them, and no
+    event affects that time.
+
+    `adaptive` and hop-by-hop policies divide a link's cost by its factor when they choose. `spray` with `balance:
+    load` splits a transfer by the bandwidths that its paths have when it is ready. Under `fair`, bytes then move
+    between its parts.
+
+    When routes change:
+
+    - A policy of your own is called with a copy of the graph without the dead links.
+    - A flow that is waiting in a queue is rerouted when its turn comes.
+    - Under `hop`, a message that is rerouted before its last link is sent again whole.
+    - A sprayed transfer gets at most as many parts as it had, and a stalled part continues on one path.
+    - `optimal` routes each pair alone.
+    - A grid's default policy gets `fallback: shortest`.
+    - A GPU whose NIC dies does not fail over to a neighbour's, as it does under `with_faults`.
 
     Examples
     --------

@@ -38,8 +38,11 @@ def with_faults(
 ) -> nx.DiGraph:
     """A copy of a graph with faults.
 
-    Labels do not change: a dead node stays, with `dead=True` and no edges. Ranks that can no longer talk to the
-    majority are named in the notes and in `graph.graph["cut_off"]`.
+    Labels do not change: a dead node stays, with `dead=True` and no edges. Ranks outside the largest set that can all
+    reach one another are cut off. The notes and `graph.graph["cut_off"]` name them.
+
+    Some topologies make several nodes of one physical switch, or one node of several. A fault of such a node gets a
+    note that names its `chassis`.
 
     Parameters
     ----------
@@ -56,9 +59,10 @@ def with_faults(
     drop_cut_off : bool
         Whether ranks that are cut off count as dead.
     seed : int
-        Of the draws.
+        Of the draws. With the same seed, a larger count includes the faults of a smaller one.
     slow_nodes : list, int, float, str or mapping, optional
-        As `dead_nodes`, for those whose links are all slowed. A draw, or `{node, factor}`, may have its own `factor`.
+        As `dead_nodes`, for nodes whose links are all slowed. Their computes are not. A draw, or `{node, factor}`,
+        may have its own `factor`.
     failover : bool
         Whether a GPU that has lost the scale-out fabric uses a neighbour's NIC, through NVLink. If not, it is cut off.
 

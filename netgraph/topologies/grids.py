@@ -33,7 +33,8 @@ def mesh(
     bandwidth, latency : float or str
         Of each link and direction: bytes per second and seconds, or text with a unit.
     concentration : int, optional
-        Makes the grid's nodes routers, each with this many ranks on terminal links of their own.
+        Makes the grid's nodes routers, each with this many ranks on terminal links of their own. Ranks are numbered
+        router by router, and have the attributes `router` and `coord`.
     terminal_bandwidth, terminal_latency : float or str, optional
         Of the links between a rank and its router; by default the grid's. Either implies a `concentration` of 1.
 
@@ -73,7 +74,8 @@ def torus(
     bandwidth, latency : float or str
         Of each link and direction: bytes per second and seconds, or text with a unit.
     concentration : int, optional
-        Makes the grid's nodes routers, each with this many ranks on terminal links of their own.
+        Makes the grid's nodes routers, each with this many ranks on terminal links of their own. Ranks are numbered
+        router by router, and have the attributes `router` and `coord`.
     terminal_bandwidth, terminal_latency : float or str, optional
         Of the links between a rank and its router; by default the grid's. Either implies a `concentration` of 1.
 
@@ -106,7 +108,8 @@ def ring(
     bandwidth, latency : float or str
         Of each link and direction: bytes per second and seconds, or text with a unit.
     concentration : int, optional
-        Makes the grid's nodes routers, each with this many ranks on terminal links of their own.
+        Makes the grid's nodes routers, each with this many ranks on terminal links of their own. Ranks are numbered
+        router by router, and have the attributes `router` and `coord`.
     terminal_bandwidth, terminal_latency : float or str, optional
         Of the links between a rank and its router; by default the grid's. Either implies a `concentration` of 1.
 
@@ -149,7 +152,8 @@ def hypercube(
     bandwidth, latency : float or str
         Of each link and direction: bytes per second and seconds, or text with a unit.
     concentration : int, optional
-        Makes the grid's nodes routers, each with this many ranks on terminal links of their own.
+        Makes the grid's nodes routers, each with this many ranks on terminal links of their own. Ranks are numbered
+        router by router, and have the attributes `router` and `coord`.
     terminal_bandwidth, terminal_latency : float or str, optional
         Of the links between a rank and its router; by default the grid's. Either implies a `concentration` of 1.
 

@@ -1,4 +1,7 @@
-"""Fabrics of switches, with hosts at their edge. A switch's `tier` counts from 1, next to the hosts."""
+"""Fabrics of switches, with hosts at their edge. A switch's `tier` counts from 1, next to the hosts.
+
+The references point to the papers that introduced each fabric. The graphs are tested against counting formulas.
+"""
 
 import itertools
 import math
@@ -172,6 +175,9 @@ def dragonfly(
     global_latency: Quantity | None = None,
 ) -> nx.DiGraph:
     """Fully connected groups of fully connected switches.
+
+    With all its groups it has a p (a h + 1) ranks. Its default routing, `ecmp`, takes the fewest hops, so a path may
+    cross two global links where that is as short as crossing one.
 
     Parameters
     ----------

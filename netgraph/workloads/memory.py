@@ -59,7 +59,8 @@ def memory_read(
     size : int, str or list
         The bytes of each rank, or text with a unit; or a list with a size for each.
     ranks : list of nodes or mapping, optional
-        Those that read, or a choice such as `{stage: 0, stages: 4}`. By default all the compute nodes.
+        Those that read, or a choice such as `{stage: 0, stages: 4}`. By default all the compute nodes. They start
+        together, in this order.
     memory : node, optional
         By default the one that the rank's `memory` attribute names, else the nearest.
     name : str, optional
@@ -110,7 +111,8 @@ def memory_write(
     size : int, str or list
         The bytes of each rank, or text with a unit; or a list with a size for each.
     ranks : list of nodes or mapping, optional
-        Those that write, or a choice such as `{stage: 0, stages: 4}`. By default all the compute nodes.
+        Those that write, or a choice such as `{stage: 0, stages: 4}`. By default all the compute nodes. They start
+        together, in this order.
     memory : node, optional
         By default the one that the rank's `memory` attribute names, else the nearest.
     name : str, optional

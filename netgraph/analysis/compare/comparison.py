@@ -125,10 +125,13 @@ def compare(
     source : Workload, str, path or mapping
         A workload, or a scenario.
     routing : list, optional
-        Policies as `simulate` takes them; also one policy, or names between commas. By default some that suit the
-        fabric or, with `topologies`, one for each: the scenario's if it suits, else the topology's own.
+        Policies as `simulate` takes them; also one policy, or names between commas. By default the scenario's runs
+        beside some that suit the fabric. With `topologies`, the default is one policy for each: the scenario's if it
+        can route there, else the topology's own.
     sharing : list, optional
-        Sharing models, given likewise. By default the scenario's, else `reserve` and `fair`.
+        Sharing models, given likewise. By default the scenario's. If it names none, `reserve` and `fair` both run,
+        and a note says where they rank the policies differently by more than 1%. With weights or priorities, `fair`
+        runs alone.
     seeds : int
         How many times a random policy runs. Its row is the run of median makespan or, at an offered load, latency.
     seed : int, optional
@@ -136,13 +139,21 @@ def compare(
     engine : str, optional
         `auto`, `simpy` or `compiled`; by default the scenario's, else `auto`.
     topologies : list or mapping, optional
-        Fabrics in place of the source's own: graphs, files or `{kind: ...}`, in a list or by name.
+        Fabrics in place of the source's own: graphs, files or `{kind: ...}`, in a list or by name. A scenario's steps
+        are built once for each fabric, so a collective gets that fabric's rings and a pattern its shape. A `Workload`
+        keeps the same messages, and needs the same ranks.
 
     Returns
     -------
     pyarrow.Table
         A row for each topology, model and policy, with times in nanoseconds; docs/guides/comparing.md lists the
         columns. A policy that fails has the reason in `error`.
+
+    Notes
+    -----
+    The engine `auto` is chosen for all the runs together. Once the finished runs show that it would save time, the
+    rest are spread over one process for each core, as far as memory allows. Your own policies and devices always run
+    in your process.
 
     Examples
     --------

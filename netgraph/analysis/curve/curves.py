@@ -63,7 +63,8 @@ def curve(
     Parameters
     ----------
     scenario : str, path or mapping
-        With a `traffic` step, whose `load`, `flows` and `duration` the curve sets. Its `topology` may be a graph.
+        The curve uses its first `traffic` step that has a `load`, or else its first, and sets that step's `load`,
+        `flows` and `duration`. Other steps are left out. The `topology` may be a graph.
     routing, sharing : list, optional
         Policies and sharing models, as for `compare`. By default the scenario's, else the topology's.
     topologies : list or mapping, optional
@@ -74,15 +75,18 @@ def curve(
     search : bool
         False leaves the saturation load out, and runs only the `loads`.
     warmup, window : float or str, optional
-        Seconds, or text with a unit. By default the window is chosen for each load, and the warm-up is a third of it.
+        Seconds, or text with a unit. By default the window is 500 zero-load latencies. It is lengthened to hold
+        20,000 flows (and 100 for each rank) or shortened to hold 100,000, but is never under 12 latencies. The
+        warm-up is by default a third of the window. Flows keep arriving for another third after the window.
     seeds : int
-        How many times each load runs. Figures are medians, with their least and greatest beside them.
+        How many times each load runs, with different arrivals and paths. A random topology, fault or permutation
+        stays the same. Figures are medians, with their least and greatest beside them.
     seed : int, optional
         The first of those seeds; by default the scenario's, else 0.
     engine : str, optional
         `auto`, `simpy` or `compiled`; by default the scenario's, else `auto`.
     workers : int, optional
-        The most processes to use; by default one for each core.
+        The most processes to use. By default one for each core, once the work has taken two seconds.
     progress : function, optional
         Called after each run, with the number that have finished and about how many there will be.
 
@@ -91,6 +95,22 @@ def curve(
     pyarrow.Table
         A row for each curve, with `routing`, `zero_load_ns`, `saturation`, `bound` and a list of `points`;
         docs/guides/comparing.md lists the columns. A policy that fails or deadlocks has the reason in `error`.
+
+    Notes
+    -----
+    The zero-load latency is the mean over flows that run one at a time, between every pair of the pattern or between
+    65,536 drawn pairs.
+
+    The search brackets the saturation load to 3%, in at most a dozen runs for each seed, and interpolates in 1 /
+    latency. Queues take time to grow, so a short window puts saturation too high, even above the bound. With the
+    default window it is capped at the bound.
+
+    The bound is the load that fills the busiest resource. It is null for a policy that adapts or whose paths can only
+    be sampled, and for uniform traffic among more than 1,024 ranks.
+
+    Accepted throughput is what arrives during the window. Under `fair`, a flow's bytes count evenly over its life.
+
+    A policy that fails or deadlocks keeps the points that it has, and the other policies go on.
 
     References
     ----------

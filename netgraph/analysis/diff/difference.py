@@ -79,6 +79,17 @@ def diff(a: Result | PathLike, b: Result | PathLike) -> Difference:
         It prints as text, `report` makes a page of it, and it has the keys of ``netgraph diff --json`` as attributes;
         see docs/guides/comparing.md. Times are in nanoseconds.
 
+    Notes
+    -----
+    `settings` first lists the keys in which the scenarios differ. Runs made in Python have no scenario, so their list
+    starts with routing, sharing and seed. Then come differences in what the traces record: the figures of the
+    topology and the steps, and each link's bandwidth, latency, lanes and events, up to the end of the shorter run.
+
+    In `path_steps`, a step that one run lacks has 0 there. A note counts what only one run has.
+
+    `collectives` are named like `job/stage0/dp (all_gather)`. The list is empty, with a note, if a trace does not
+    record collectives.
+
     Examples
     --------
     1 MB takes 1 ms at 1 GB/s, and 0.5 ms at twice that.

@@ -56,6 +56,29 @@ def inspect(
         The keys of ``netgraph inspect --json``, which docs/guides/routing.md lists. It prints as text. Bandwidths are
         in bytes per second, and loads are multiples of what one node sends.
 
+    Notes
+    -----
+    A key that ends in `_is_estimate` says when a figure is not certain.
+
+    - The bisection is exact if every halving was tried (up to 16 ranks, or 10 with switches), or if a routing proves
+      that no cut is narrower. Otherwise it is the narrowest cut found, and the truth may be lower.
+    - Loads are exact averages for the built-in oblivious policies, and for functions without `rng`. For other
+      policies and on very large fabrics they are sampled, and `max_load` tends to come out high. For `adaptive` they
+      assume an even use of its paths.
+    - A deadlock cycle that is found is certain. Only some routes are checked if the policy is sampled, or past about
+      1,000 ranks (256 for a function, or with classes).
+    - The diameter of a very large grid comes from some of its ranks, and the truth may be larger.
+
+    Textbooks send a node's traffic to itself by way of Valiant's waypoint, and so does `route_self`. A simulation
+    does not, so `valiant` loads an 8 x 8 mesh 3.75 under transpose, and not 4. With `route_self` and `ties: split`,
+    `max_load` on an 8 x 8 grid matches an exact enumeration of the routes. Under uniform, transpose, bit-complement
+    and tornado traffic it is:
+
+    - `xy`: 2, 7, 4, 3 on a mesh, and 1, 3.5, 2, 3 on a torus.
+    - `o1turn`: 2, 3.5, 4, 3 on a mesh, and 1, 1.75, 2, 3 on a torus.
+    - `romm`: 2.3027, 3.3635, 6.1667, 3 on a mesh, and 1, 2.2817, 2.5, 3 on a torus.
+    - `valiant`: always 4 on a mesh, and 2 on a torus.
+
     Examples
     --------
     Four links cross the middle of a 4 x 4 mesh each way. Under uniform traffic they carry half of what 8 nodes send.

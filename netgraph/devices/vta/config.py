@@ -51,6 +51,14 @@ class Config(Mapping[str, Any]):
         - `LOG_UOP_BUFF_SIZE`, `LOG_INP_BUFF_SIZE`, `LOG_WGT_BUFF_SIZE`, `LOG_ACC_BUFF_SIZE` (15, 15, 18, 17): the
           bytes of each buffer.
 
+    Notes
+    -----
+    Version "0.0.2" adds `MUL` and loads of `ACC8`. Outputs are as wide as inputs. Values of under 8 bits are packed,
+    low bits first.
+
+    A configuration is refused if a micro-op would need over 32 bits or an instruction over 128, if accumulators have
+    over 32 bits or other values over 64, or if an element is smaller than a byte.
+
     Examples
     --------
     >>> config = ng.devices.vta.Config({"LOG_BATCH": 1})
@@ -154,7 +162,7 @@ class Timing:
     bus_bytes : int
         The bytes that the memory port moves in a cycle.
     gemm_cycles : int
-        Cycles for each step of a GEMM instruction.
+        Cycles for each step of a GEMM instruction, including one that resets.
     alu_imm_cycles, alu_cycles : int
         Cycles for each step of an ALU instruction whose operand is an immediate, and an accumulator.
     drain_cycles : int

@@ -41,9 +41,20 @@ class Device:
     Attributes
     ----------
     counters : dict
-        The bytes loaded and stored and the GEMM and ALU steps, summed over all runs.
+        The bytes loaded and stored and the GEMM and ALU steps, summed over all runs: `inp_load_nbytes`,
+        `wgt_load_nbytes`, `acc_load_nbytes`, `uop_load_nbytes`, `out_store_nbytes`, `gemm_counter` and `alu_counter`.
     skip : bool
-        If set, runs update the counters and pass tokens, but change only the micro-op buffer.
+        If set, runs update the counters and pass tokens, but change only the micro-op buffer and check no other
+        bounds.
+
+    Notes
+    -----
+    Buffers start at zero, and keep their contents between runs. DRAM addresses start at 4096. Shifts of 32 or more
+    are exact.
+
+    A run raises `ProgramError` for a deadlock, a missing `FINISH`, a token for a neighbour that does not exist, an
+    index outside its buffer, or a transfer that is not within one allocated block. TVM's simulator hangs, crashes or
+    goes on in these cases.
 
     Examples
     --------

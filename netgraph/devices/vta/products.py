@@ -95,7 +95,7 @@ def matmul(
     clip : bool
         Saturate the result to the range of an input.
     wide : bool
-        Store every bit of the accumulators.
+        Store every bit of the accumulators, a slice of bits at a time.
 
     Returns
     -------

@@ -37,25 +37,43 @@ def read_topology(file: PathLike, format: str | None = None, **options: Any) -> 
     file : str or path
         The file. In a scenario, it is relative to the scenario's folder.
     format : str, optional
-        One of the names below. By default it is detected from the file's content.
+        One of the names below. By default it is detected from the file's content. `csv`, `tsv` and `parquet` also
+        mean `table`. Other aliases are `json` for `node_link`, `edge_list` for `edgelist`, `topo` for `htsim`, `ns3`
+        for `simai`, `booksim` for `anynet`, and `astra_sim` for `astra`.
     **options
-        The options of the format; docs/reference/topology-files.md has the details.
+        The options of the format. docs/reference/topology-files.md describes the formats.
 
         - `table` (CSV, TSV or Parquet): `bandwidth` (bytes per second) and `latency` (seconds) for links that have
-          none; `switches`, as labels or patterns; `directed`; `decimal`, the decimal mark.
+          none; `switches`, as labels or patterns; `directed`; `decimal`, the decimal mark, "," or ".".
         - `graphml`, `gml`, `node_link`: `bandwidth`, `latency` and `switches`, as for a table.
         - `edgelist` (networkx): those three, `directed`, and `columns`, the names of its bare columns.
         - `htsim` (its fat tree, `.topo`): none.
         - `simai`: `transit`, whether hosts forward.
         - `anynet`: `bandwidth`, one flit per cycle, and `latency`, one cycle. Both are required.
-        - `nvidia_smi`: `bandwidth` of one NVLink, which is required; `latency`; `pcie_bandwidth`; `nvswitch`.
-        - `astra`: `system`, the file of system settings; `bandwidth` and `latency`, which replace the file's.
-        - `palm`: `duplex_factor`, `intra_efficiency` and `inter_efficiency`, which scale its bandwidths.
+        - `nvidia_smi`: `bandwidth` of one NVLink, which is required; `latency`; `pcie_bandwidth`; `nvswitch`. See the
+          notes.
+        - `astra`: `system`, the file of system settings. `bandwidth` and `latency` replace the file's. They are in
+          netgraph's units, with one value or one for each dimension.
+        - `palm`: `duplex_factor`, `intra_efficiency` and `inter_efficiency`, which scale the bandwidths of a
+          `gpu_like` file. The file may be as untidy as a scenario, and its keys may have any case and another unit.
 
     Returns
     -------
     networkx.DiGraph
         An edge for each direction of a link, with `bandwidth` in bytes per second and `latency` in seconds.
+
+    Notes
+    -----
+    From `nvidia-smi`, only the first matrix is read. Labels that `srun`, `pdsh` or `mpirun` put before each line are
+    skipped.
+
+    If direct NVLinks would take more than 18 links on one GPU, the GPUs form a star round an NVSwitch. A pair's cell
+    then shows the links of whichever GPU has fewer. `nvswitch` overrides this choice. GPUs forward traffic if direct
+    NVLinks connect them all, but not every pair.
+
+    `pcie_bandwidth` adds the NICs and a tree of switches, one for each `PIX`, `PXB`, `PHB`, `NODE` and `SYS` group,
+    with that speed on every link. It is required if NVLinks do not connect all the GPUs. With no NVLinks at all,
+    `bandwidth` can stand for it.
 
     Examples
     --------

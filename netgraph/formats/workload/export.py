@@ -39,7 +39,7 @@ Awaited: TypeAlias = frozenset[int]  # the op ids of transfers
 def write_workload(work: Workload, file: PathLike, format: str | None = None) -> Path:
     """Write a workload as htsim's connection matrix, with its dependencies as triggers.
 
-    What the format cannot express, such as a compute, is refused by name; see docs/reference/workload-files.md.
+    What the format cannot express is refused, and the error names the op.
 
     Parameters
     ----------
@@ -54,6 +54,24 @@ def write_workload(work: Workload, file: PathLike, format: str | None = None) ->
     -------
     pathlib.Path
         The file.
+
+    Notes
+    -----
+    These cannot be written:
+
+    - computes, devices, and a wait that follows a transfer. Waits before any transfer become part of its `start`;
+    - a folded collective, and a transfer with a `path`, `delay`, `max_rate`, `efficiency` or the like, which includes
+      those of `nccl`;
+    - a transfer of 0 bytes or of 2 GiB or more, or with an end that is not a rank;
+    - a transfer that waits both for a time and for other transfers;
+    - a transfer in three different sets that others wait for, since a flow can activate only two triggers.
+
+    Transfers from a node to itself are left out, with a warning. There is also a warning if htsim would treat the
+    file differently: `htsim_uec` drops the fraction of a `start`, and fires `recv_done_trigger` only with
+    `-conn_reuse`.
+
+    Reading the file back gives the same flows in the same order, as one step. The times are the same too, except that
+    each flow is then a connection of its own, which a hashing policy draws afresh.
 
     Examples
     --------

@@ -47,20 +47,49 @@ def read_workload(
     file : str or path
         The file, the folder of a trace, or the prefix of a Chakra trace's files.
     format : str, optional
-        One of the names below. By default it is detected from the file's content.
+        `table`, `trace`, `chakra`, `aicb` (or `simai`), `msccl` or `htsim` (or `cm`). By default it is detected from
+        the file's content. docs/reference/workload-files.md and, for tables, docs/reference/topology-files.md
+        describe the formats.
     weight, priority : optional
         Under `fair`, the share and the precedence of all its transfers, as for `Workload.send`.
     **options
-        The options of the format; docs/reference/workload-files.md and, for tables, docs/reference/topology-files.md
-        have the details.
+        A `trace` takes none. Each of its transfers starts at the time it became ready there. A `table` takes
+        `decimal`, the decimal mark. `msccl` requires `size`, in bytes. `htsim` takes `start_unit`, such as `us` or
+        `ps`.
 
-        - `table` (CSV, TSV or Parquet): `decimal`, the decimal mark.
-        - `trace`: none. Each transfer of a saved trace starts at the time it became ready there.
-        - `chakra`: `ranks`, `algorithm`, `detail`, `groups`, `shape` and `replicate`; for the time of computes,
-          `time_scale`, `roofline`, `flops` (FLOP/s) and `hbm_bandwidth` (bytes per second).
-        - `aicb` (SimAI): `ranks`, `algorithm`, `detail`, `gpus`, `pp`, `pipeline`, `passes` and `fold`.
-        - `msccl`: `size` (bytes), which is required, and `ranks`.
-        - `htsim` (a connection matrix): `ranks`, and `start_unit`, such as `us` or `ps`.
+        `chakra`, `aicb`, `msccl` and `htsim` take:
+
+        - `ranks`: the nodes on which the file's ranks run, in order, or a choice such as `{count: 8}`.
+
+        `chakra` and `aicb` take:
+
+        - `algorithm`: any that the collectives take, or one for each kind, as in `{all_reduce: tree, all_to_all:
+          direct}`. The default is `astra` on a topology with a `system`, `nccl` on named hardware, and otherwise each
+          kind's own. Kinds that the algorithm lacks keep their default, with a note.
+        - `detail`: `full`, the default for `chakra`, or `fluid`, the default for `aicb`.
+
+        `chakra` takes:
+
+        - `groups`: the ranks of each `pg_name`, as a JSON file or a mapping such as `{"1": [0, 1]}`. Groups that
+          METADATA nodes define need no entry. No name, or an undefined "0", means all ranks.
+        - `shape`: the dimensions that `involved_dim` refers to; by default the topology's.
+        - `time_scale`: multiplies the recorded durations.
+        - `roofline`: whether a GPU compute takes max(`num_ops` / `flops`, `tensor_size` / `hbm_bandwidth`). It is on
+          by default if `flops` is given, if the `system` enables it, or if the trace has no durations and the nodes
+          have `flops`.
+        - `flops`, `hbm_bandwidth`: each rank's rates, such as "989 TFLOP/s" and "3.35 TB/s". They combine with the
+          nodes' attributes as for `training`.
+        - `replicate`: run a single rank's file on this many ranks.
+
+        `aicb` takes:
+
+        - `gpus`, `pp`: replace the header's `all_gpus` and `pp`. With neither `gpus` nor `all_gpus`, the job takes
+          every rank. SimAI's packet mode is `pp=1` with all of the topology's GPUs.
+        - `pipeline`: if true, each of the `ga` micro-batches passes from stage to stage, all forward and then all
+          back, and every rank sends `pp_comm` bytes. By default the stages run side by side, with a note.
+        - `passes`: the number of iterations. A row's forward step waits for its weight gradient of the pass before.
+        - `fold`: the most repeats of the same rows that one may stand for: a number, true for all, or false for none.
+          By default a job is folded only as far as brings it under 20 million ops.
 
     Returns
     -------

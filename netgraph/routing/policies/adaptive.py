@@ -8,6 +8,10 @@ from netgraph.routing.strategy import ROUTINGS, Strategy
 def adaptive(over: RoutingSpecs = None, *, k: int | None = None) -> Strategy:
     """When a flow is ready, the least loaded of several paths.
 
+    The flow is added to the unfinished work on each path's resources. It takes the path whose busiest resource would
+    need the least time. Ties go to the least time over all resources, and then to the first path. The policy sees the
+    whole fabric at once, which no real switch does.
+
     Parameters
     ----------
     over : str, mapping, function or list of them, optional

@@ -19,13 +19,18 @@ Per = Literal["flow", "pair"]
 def ecmp(*, per: Per = "flow") -> Strategy:
     """Equal-cost multipath: each hop is a seeded hash over the next hops of the shortest paths.
 
-    A link counts once for each lane. A host with equally short paths through several switches uses its
-    fastest link.
+    A link counts once for each lane, and switches do not see that a link is slow. A host with equally short paths
+    through several switches uses its fastest link, so two GPUs of a server use their NVSwitch. If a source or
+    destination that does not forward has several links, its link is drawn before the hops between.
+
+    Equal-cost paths are sampled, never listed. The search costs about destinations x links among the nodes that
+    forward, so it is quick on clusters and slow on grids past about 128 x 128.
 
     Parameters
     ----------
     per : {"flow", "pair"}
-        What is hashed. With `pair`, all flows between two nodes keep to one path, as those of one connection do.
+        What is hashed. With `pair`, all transfers between two nodes keep to one path, as under routing by
+        destination.
 
     Examples
     --------

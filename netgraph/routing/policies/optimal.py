@@ -20,7 +20,13 @@ if TYPE_CHECKING:
 def optimal() -> Strategy:
     """The split of each transfer over paths that minimises the busiest link's load, by linear programming.
 
-    It counts the whole workload's bytes, not when they are sent. Of equally good splits it prefers short paths.
+    It counts the whole workload's bytes, including those on fixed paths. It ignores latency and when the bytes are
+    sent, so it may not give the shortest makespan. Of equally good splits it prefers short paths.
+
+    HiGHS solves the program, and paths are added until the duals prove that no other would help. The limits in
+    docs/reference/limits.md allow all-to-all traffic on an 11 x 11 grid, or a permutation on a 16 x 16 torus. A
+    harder program stops after a fixed amount of work, which takes a minute or two, and a note says how far it is from
+    the bound.
 
     Examples
     --------

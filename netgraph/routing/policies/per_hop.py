@@ -27,12 +27,16 @@ def per_hop(function: Callable[..., Any] | None = None, *, select: Select = "lea
     Parameters
     ----------
     function : function
-        Takes `(graph, node, dst)`, and may also take `previous`, `src` and `vc_class`. Returns a list of neighbours,
-        or of (neighbour, virtual-channel class) pairs. It is asked once for each state that traffic can reach.
+        Takes `(graph, node, dst)`, and may also take `previous` (None at the source), `src` and `vc_class`. Returns a
+        list of neighbours, or of (neighbour, virtual-channel class) pairs. It is called once for each state that
+        traffic can reach, and both engines run from the resulting table. A hop that is not a neighbour, a dead end
+        and a loop are refused before the run. On a grid with terminals it is called for routers only, and elsewhere
+        never for a host with one link.
     select : str or function
-        How one is picked: `least_loaded`, `random`, `first`, or by `select(node, choices, state)`, which returns one
-        of the nodes in `choices`. `state.backlog(node, choice)` gives the seconds of traffic on any link, and `state`
-        also has the flow's `src`, `dst` and `size`.
+        How one is picked: `least_loaded`, `random`, `first`, or a function `select(node, choices, state)` that
+        returns one of the nodes in `choices`. `state.backlog(node, neighbour)` gives the seconds of traffic on any
+        link, and `state.factor(node, neighbour)` the fraction of its bandwidth that events have left. `state` also
+        has the flow's `src`, `dst` and `size`. A run with such a function uses the SimPy engine.
     escape : int
         This many classes, from 0 up, have one channel each, and are taken only when no other channel is free.
 

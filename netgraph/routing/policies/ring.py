@@ -21,8 +21,8 @@ Direction = Literal["forward", "backward", "shorter"]
 def ring(*, order: Nodes | None = None, direction: Direction = "forward") -> Strategy:
     """Along a ring laid over the nodes.
 
-    Members that are not neighbours are joined by a shortest path. Other nodes get on and off at their
-    nearest member.
+    Members that are not neighbours are joined by a shortest path, and the whole ring must exist. Any other node gets
+    on and off at the member that it reaches in the fewest hops, or on a tie the one with the lowest id.
 
     Parameters
     ----------

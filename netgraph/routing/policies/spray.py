@@ -16,11 +16,21 @@ def spray(over: RoutingSpecs = None, *, k: int | None = None, balance: Literal["
     over : str, mapping, function or list of them, optional
         The policy or policies whose paths are used; `ecmp` by default. A single policy's weights are kept.
     k : int, optional
-        The most paths for a transfer. By default all are used of a policy that lists its paths, and 16 are drawn
-        from one that samples, or one for each of a leaf's uplinks if that is more.
+        The most paths for a transfer. By default, a policy that lists its paths has all of them used. From a policy
+        that samples, 16 are drawn, or one for each of a leaf's uplinks if that is more, up to 128. That covers every
+        path of two tiers. With three tiers it is a sample, which leaves some collisions that a larger `k` removes.
     balance : {"equal", "load"}
-        `equal` gives each path the same bytes. With `load`, bytes follow the rate that each path gives, so that the
-        parts end together, as under per-packet adaptive routing.
+        With `equal`, the parts have equal bytes or follow the policy's weights. A transfer waits for its slowest
+        path, and a note says when the paths' bandwidths differ. With `load`, the bytes start in proportion to the
+        paths' bandwidths. Under `fair` they then follow the rate that each path gives, so that the parts end
+        together, as under per-packet adaptive routing. Each part keeps its first share of the weight and of any
+        `max_rate`.
+
+    Notes
+    -----
+    Under `fair`, parallel links that spraying loads alike are solved as one, with the same result. On two tiers,
+    spraying therefore takes about as long to simulate as hashing. A sample of three tiers' paths has no such
+    symmetry, and costs a flow for each path.
 
     Examples
     --------

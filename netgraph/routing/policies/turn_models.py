@@ -16,6 +16,8 @@ from netgraph.topologies.fabric import Fabric
 def west_first(*, select: Select = "least_loaded") -> Strategy:
     """All hops towards lower x first, and then any hop that gets closer.
 
+    It needs a grid with two axes. It routes a torus as a mesh, and leaves out hops that lead only to a dead link.
+
     Parameters
     ----------
     select : str or function
@@ -42,6 +44,8 @@ def west_first(*, select: Select = "least_loaded") -> Strategy:
 def negative_first(*, select: Select = "least_loaded") -> Strategy:
     """The hops towards lower coordinates in any order, and then the others in any order.
 
+    It routes a torus as a mesh, and leaves out hops that lead only to a dead link.
+
     Parameters
     ----------
     select : str or function
@@ -67,6 +71,8 @@ def negative_first(*, select: Select = "least_loaded") -> Strategy:
 @ROUTINGS.register
 def odd_even(*, select: Select = "least_loaded") -> Strategy:
     """Any hop that gets closer, but no turn off the way east in an even column, and none to the west in an odd one.
+
+    It needs a grid with two axes. It routes a torus as a mesh, and leaves out hops that lead only to a dead link.
 
     Parameters
     ----------

@@ -40,7 +40,8 @@ def valiant(over: RoutingSpec = None, *, via: Nodes | None = None) -> Strategy:
         The policy of both legs. By default `xy` with split ties on a grid, else `ecmp`. It is asked for paths to
         and from the waypoints, which may be switches.
     via : list of nodes, optional
-        The waypoints to draw from. By default the ranks or, where they hang on switches or routers, those.
+        The waypoints to draw from. By default they are the ranks or, if ranks do not forward, the switches or routers
+        that they are attached to. Two hosts of one switch then skip the detour.
 
     References
     ----------

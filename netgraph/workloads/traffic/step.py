@@ -70,7 +70,10 @@ def traffic(
         The flows from each rank: 1 by default in a burst, and on average 100 with a `load`.
     load : float or str, optional
         What each rank offers: a fraction of a link's bandwidth (0.3 or "30%"), or a rate ("10 GB/s"). Flows then
-        arrive as a Poisson process. Without it they all start at once.
+        arrive as a Poisson process from the step's start. Without it they all start at once. The link is the median,
+        by bandwidth x lanes, of those that leave the ranks; of two middle ones, the slower. With a matrix, the
+        busiest rank offers this load. If the step runs alone and is more than a quarter past saturation, a note says
+        so.
     duration : float or str, optional
         For how long flows arrive, in place of `flows`: seconds, or text with a unit.
     exact : bool
@@ -78,17 +81,17 @@ def traffic(
     ranks : list or mapping, optional
         The nodes that take part, or a choice such as `{count: 8}`. By default all the ranks.
     shape : sequence of int, optional
-        The grid on which a permutation lays the ranks out, x first. By default that of their coords or their
-        routers', or a line.
+        The grid on which a pattern lays the ranks out, x first. By default it is the box that their coords or their
+        routers' coords fill, or else a line in rank order.
     dst : node, optional
-        The destination of incast or hotspot. By default the first rank.
+        The destination of incast or hotspot, which may be a memory. By default the first rank.
     hotspots : list, optional
         Several destinations for hotspot, in place of `dst`.
     fraction : float, optional
         The share of flows that go to the hotspots; 0.25 by default.
     matrix : array_like or path, optional
-        The bytes from each rank (row) to each rank (column). With `size` the entries multiply it, and with `load`
-        they are relative rates.
+        The bytes from each rank (row) to each rank (column). A file has rows with no header, delimited as in any
+        table. With `size` the entries multiply it, and with `load` they are relative rates.
     seed : int
         The seed of the draws.
     name : str, optional
@@ -100,7 +103,8 @@ def traffic(
     all_axes : bool
         Whether tornado and neighbour move along every axis, and not along x alone.
     loopback : bool
-        Whether a flow from a rank to itself goes out to its router and back. Otherwise it takes no time.
+        Whether a flow from a rank to itself goes out to its router or switch and back. Otherwise it takes no time. A
+        grid without terminals has no such path.
     clock : float or str, optional
         With `load`, the period of a clock: at each tick, each rank starts a flow or does not (Bernoulli arrivals).
     weight, priority : optional
@@ -110,6 +114,14 @@ def traffic(
     -------
     array of int
         The flows' op ids.
+
+    Notes
+    -----
+    On a grid with terminals, the fixed patterns pair the routers by their coords. Each router's nth rank sends to the
+    other router's nth rank.
+
+    Dead ranks keep their places in the fixed patterns and the matrix. Their flows are left out, with a note, and no
+    other flow moves. The random patterns use only live ranks.
 
     References
     ----------
