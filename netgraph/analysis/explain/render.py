@@ -108,7 +108,7 @@ def tables(figures: dict[str, Any]) -> list[Rows]:
 
 
 def as_text(figures: dict[str, Any]) -> str:
-    wrapper = textwrap.TextWrapper(160, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
+    wrapper = textwrap.TextWrapper(100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
     lead = "\n".join(wrapper.fill(printable(finding)) for finding in figures["findings"])
     notes = [wrapper.fill(printable(f"Note: {note}")) for note in figures["notes"]]
     return "\n\n".join([lead, *map(aligned, tables(figures)), *notes])
