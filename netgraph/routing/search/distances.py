@@ -32,9 +32,13 @@ class Distances:
         self._column = np.full(arcs.rows, -1, np.int64)
         self._used = 0
         self._sweeps: list[list[Step]] = []
+        # No path leads to a node that no arc does, such as an NVSwitch, so one column serves all of those.
+        self._is_reached = np.bincount(arcs.values, minlength=arcs.rows) > 0
+        self._stand_in = np.where(self._is_reached, np.arange(arcs.rows), self._is_reached.argmin())
 
     def columns(self, targets: Array) -> Array:
         """Each target's column of `table`, which holds until the next call."""
+        targets = self._stand_in[targets]
         columns = self._column[targets]
         if columns.min(initial=0) >= 0:
             return columns
@@ -54,7 +58,14 @@ class Distances:
         """The hops from each start to its target, or UNREACHABLE."""
         columns = self.columns(targets)
         hops = self.table[starts, columns]
-        return np.where(hops == self._no_path, UNREACHABLE, hops.astype(np.int32))
+        return np.where(starts == targets, 0, np.where(hops == self._no_path, UNREACHABLE, hops.astype(np.int32)))
+
+    def search_if_room(self, targets: Array) -> bool:
+        """Search for all these targets at once, which is quicker than in turn, if the table can hold them."""
+        has_room = int(np.count_nonzero(np.bincount(self._stand_in[targets]))) <= self.capacity
+        if has_room:
+            self.columns(targets)
+        return has_room
 
     def next_hops(self, nodes: Array, columns: Array) -> Ragged:
         """For each node, the arcs that lead one hop nearer to the target of its column. It must have some."""
@@ -90,7 +101,7 @@ class Distances:
         self._sweeps = self._sweeps or _sweeps(self.arcs)
         hops = self.table[:, used:needed]
         hops.fill(self._no_path)
-        hops[targets, np.arange(len(targets))] = 0
+        hops[targets, np.arange(len(targets))] = np.where(self._is_reached[targets], 0, self._no_path)
         _relax(hops, self._sweeps)
         if any((hops[rows] == self._no_path - 1).any() for rows in blocks(len(hops), _ROWS_AT_ONCE)):
             return False

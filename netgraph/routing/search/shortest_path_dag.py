@@ -117,6 +117,9 @@ class ShortestPathDag:
         ports = int(np.diff(self.entries.first).mean() * np.diff(self.exits.first).mean()) + 1
         targets = max(1, self.distances.capacity // max(int(np.diff(self.exits.first).max()), 1))
         begins = np.flatnonzero(dst[1:] != dst[:-1])[targets - 1 :: targets] + 1
+        if len(begins):  # hosts share their switches, so there may be room for all after all
+            goals = Ragged(self.exits.first, self.exits.state).take(np.flatnonzero(np.bincount(dst))).values
+            begins = begins[:0] if self.distances.search_if_room(goals) else begins
         size = max(1, min(BLOCK // k, 8 * BLOCK // ports, 2**24 // (k * int(self.arcs.rows**0.5 + 1))))
         return (slice(*cut) for cut in pairwise(sorted({*range(0, len(dst), size), *begins.tolist(), len(dst)})))
 
