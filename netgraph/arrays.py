@@ -132,6 +132,14 @@ class Ragged(NamedTuple):
         result[filled] = ufunc.reduceat(values, self.offsets[:-1][filled])
         return result
 
+    def reduce_by(self, ufunc: np.ufunc, table: Array, empty: float) -> Array:
+        """`reduce` of `table[self.values]`, a block of rows at a time."""
+        result = np.empty(self.rows, table.dtype)
+        for rows in row_blocks(self.offsets):
+            block = self.block(rows)
+            result[rows] = block.reduce(ufunc, table[block.values], empty)
+        return result
+
 
 def stack_rows(parts: Sequence[Ragged]) -> Ragged:
     """The rows of each part, one part after another."""

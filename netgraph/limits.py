@@ -27,6 +27,8 @@ MAX_TEXT_BYTES = 2**31
 
 # What a whole run needs at its peak, measured and rounded up.
 BYTES_PER_OP = 90
+BYTES_PER_TRAINING_OP = 140  # it sets more columns, and waits for more, than most
+BYTES_PER_REPEATED_OP = 45  # a further copy of one
 BYTES_PER_SIMPY_OP = 2500
 BYTES_PER_LINK = 900
 BYTES_PER_HOP = 5
@@ -57,6 +59,16 @@ def require_memory(needed: float, what: str, advice: str) -> None:
             f"{what} would need about {needed / 1e9:,.1f} GB of memory and "
             f"{available / 1e9:,.1f} GB is available; {advice}"
         )
+
+
+def check_room_to_expand(ops: int) -> None:
+    """Refuse a run in which the copies of repeated ops cannot share their rows, if they would not fit."""
+    require_memory(
+        ops * BYTES_PER_TRAINING_OP,
+        f"this run, with a row for each of its {ops:,} ops,",
+        "with a routing such as `ecmp`, and without events, the passes of a training step share their rows and take "
+        "a third of that; or lower `batch`, or use fewer ranks",
+    )
 
 
 def past_the_clock(what: str) -> LimitError:

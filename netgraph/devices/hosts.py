@@ -182,7 +182,7 @@ class Hosts(NamedTuple):
                 f"Only programs written against endpoints use {' and '.join(unused)}; "
                 "other steps post no tagged receives."
             )
-        if work.columns.keys() & {"latency_rounds", "cost_model"}:
+        if work.stored().columns.keys() & {"latency_rounds", "cost_model"}:
             work.annotations.note(
                 "Some collectives here fold many messages into each flow, and endpoints take each flow for one "
                 "message. For the true cost of the host side use an algorithm such as `ring`, with `detail: full`."

@@ -17,8 +17,8 @@ from netgraph.units import PS_PER_S, nearest
 def extra_latencies(fabric: Fabric, ops: dict[str, Array], routes: Ragged, sharing: SharingModel) -> Array:
     """Picoseconds by op. `ops` has a row for each op, with its `route` and perhaps its `choices`."""
     folded = np.flatnonzero(ops["latency_rounds"] > 1)
-    route, rounds = ops["route"][folded], ops["latency_rounds"][folded]
-    latencies = routes.reduce(np.add, fabric.latency[routes.values], 0) + sharing.transport.ack_times(fabric, routes)
+    route, rounds = ops["route"][folded], ops["latency_rounds"][folded].astype(np.int64)
+    latencies = routes.reduce_by(np.add, fabric.latency + fabric.return_latency * sharing.transport.ack, 0)
     latency = latencies[route]
     if "choices" in ops:  # a round ends with the slowest of its paths
         paths = Ragged(offsets_of(ops["choices"][folded]), ranges(route, ops["choices"][folded]))
@@ -33,7 +33,7 @@ def extra_latencies(fabric: Fabric, ops: dict[str, Array], routes: Ragged, shari
         return extra
 
     amount, sizes, passes = ops["amount"][folded], ops["ring_size"][folded], ops["ring_passes"][folded]
-    bandwidths = routes.reduce(np.minimum, fabric.bandwidth[routes.values], np.inf)
+    bandwidths = routes.reduce_by(np.minimum, fabric.bandwidth, np.inf)
     if "overhead" in ops:
         amount = amount * ops["overhead"][folded]
     for size, count in zip(*distinct_pairs(sizes, passes)[:2], strict=True):

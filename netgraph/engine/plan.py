@@ -1,11 +1,12 @@
 """Lowering: a workload and its routes become the arrays that both engines run."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, stack_rows
 from netgraph.engine.columns import PLAN_COLUMNS
+from netgraph.engine.distinct_ops import RepeatedColumn, distinct_ops
 from netgraph.engine.folding import extra_latencies
 from netgraph.engine.models import SharingModel, check_events, check_service
 from netgraph.engine.pooling import Pools, pooled
@@ -13,8 +14,9 @@ from netgraph.engine.selection import first_draws
 from netgraph.engine.splitting import split_into_packets, split_over_paths
 from netgraph.engine.stalls import Cut
 from netgraph.errors import InputError, LimitError, context
-from netgraph.limits import MAX_BYTES
+from netgraph.limits import MAX_BYTES, check_room_to_expand
 from netgraph.ops.columns import NONE, TRANSFER, WAIT
+from netgraph.ops.repeats import RepeatedDependencies
 from netgraph.ops.workload import Workload
 from netgraph.routing.channel_classes import ANY, HopClasses, nested_classes
 from netgraph.routing.flow_ids import flow_ids, numbered_channels
@@ -35,7 +37,7 @@ class Plan(NamedTuple):
 
     fabric: Fabric
     rows: dict[str, Array]  # of `PLAN_COLUMNS`, the dense ones and those that some row sets
-    after: Ragged  # by row
+    after: Ragged | RepeatedDependencies  # by row
     routes: Ragged  # link ids
     notes: tuple[str, ...] = ()  # from the routing
     next_hops: NextHopTable | None = None  # then the `route` of a row that has a `first_state` is only a likely one
@@ -43,6 +45,21 @@ class Plan(NamedTuple):
     pools: Pools | None = None  # then a row may stand for several parts
     seeded: bool = False  # whether another seed could give some transfer another path
     balances: bool = False  # whether split transfers share out their bytes by what the paths can carry
+    # If ops repeat, `rows` holds a `RepeatedColumn` for each array, and this has the stored row of each distinct op.
+    stored_rows: Array | None = None
+
+    def expanded(self) -> "Plan":
+        """The plan with plain arrays."""
+        if self.stored_rows is None:
+            return self
+        check_room_to_expand(self.after.rows)
+        rows = {name: np.asarray(column) for name, column in self.rows.items()}
+        return self._replace(rows=rows, after=self.awaited, stored_rows=None)
+
+    @property
+    def awaited(self) -> Ragged:
+        """`after`, listed for every row."""
+        return self.after if isinstance(self.after, Ragged) else self.after.block(slice(0, self.after.rows))
 
     def engine_fabric(self, sharing: SharingModel) -> Fabric:
         """The fabric with the bandwidths and resources that flows share."""
@@ -79,6 +96,9 @@ class Timings(NamedTuple):
     cuts: list[Cut] | None = None  # each row's in order of time
 
 
+Routed = tuple[Plan, Assignment | None]  # with the candidates, if transfers are still to be split over them
+
+
 def make_plan(work: Workload, strategy: Strategy, sharing: SharingModel, seed: int, is_whole: bool = True) -> Plan:
     """Route every transfer, and work out whatever else depends on the graph and the model of this run.
 
@@ -90,7 +110,16 @@ def make_plan(work: Workload, strategy: Strategy, sharing: SharingModel, seed: i
         check_events(sharing)
         if (lasting_factors(fabric) < 1).any():
             work = work.on_fabric(_as_it_starts(fabric))
-    return _planned(work, strategy, sharing, seed, is_whole, changing)._replace(fabric=fabric)
+    may_repeat = is_whole and strategy.oblivious and not sharing.router and not len(changes.link)
+    found = _routed_once_each(work, strategy, sharing, seed) if may_repeat else None
+    plan, to_split = found or _routed(work.expanded(), strategy, sharing, seed)
+    if "choices" in plan.rows:
+        plan = plan.expanded()
+    if to_split:
+        # Parts that are planned again during the run need rows and links of their own.
+        is_fixed = not len(changing) or (to_split.use != "balance" and reroute_delay(work.fabric) is None)
+        plan = _split(plan, to_split, sharing, is_whole and is_fixed, changing)
+    return plan._replace(fabric=fabric)
 
 
 @per_fabric
@@ -98,9 +127,20 @@ def _as_it_starts(fabric: Fabric) -> Fabric:
     return SurvivingFabric(fabric, lasting_factors(fabric))
 
 
-def _planned(
-    work: Workload, strategy: Strategy, sharing: SharingModel, seed: int, is_whole: bool, changing: Array
-) -> Plan:
+def _routed_once_each(work: Workload, strategy: Strategy, sharing: SharingModel, seed: int) -> Routed | None:
+    """`_routed`, with one row for all the copies of an op that fare alike. None if each op needs a row of its own."""
+    if work.repeats is None:
+        return None
+    stored_rows, source = distinct_ops(work, work.repeats, strategy.draws)
+    plan, to_split = _routed(work.stored(stored_rows), strategy, sharing, seed)
+    if plan.next_hops:
+        return None
+    rows: dict[str, Any] = {name: RepeatedColumn(column, source) for name, column in plan.rows.items()}
+    _check_total_bytes(rows, int(plan.rows["amount"].max(initial=0)))
+    return plan._replace(rows=rows, after=work.compact_after, stored_rows=stored_rows), to_split
+
+
+def _routed(work: Workload, strategy: Strategy, sharing: SharingModel, seed: int) -> Routed:
     rows = work.columns
     moves = rows["kind"] == TRANSFER
     _check_ops(work, sharing, moves)
@@ -111,7 +151,7 @@ def _planned(
         to_route &= rows["path"] == NONE
     if not to_route.any():
         none = np.empty(0, np.int32)
-        return _with_transport(_with_other_routes(work, none, none, Ragged.from_lists([])), sharing)
+        return _with_transport(_with_other_routes(work, none, none, Ragged.from_lists([])), sharing), None
 
     routed = slice(None) if to_route.all() else np.flatnonzero(to_route).astype(np.int32)  # a slice spares copies
     src, dst, size = (rows[name][routed] for name in ("src", "dst", "amount"))
@@ -134,17 +174,19 @@ def _planned(
     if sharing.router:
         plan = _with_classes(plan, assignment, strategy, sharing.router.vcs)
     if "choices" in plan.rows and assignment.use != "adapt":
-        # Parts that are planned again during the run need rows and links of their own.
-        is_fixed = not len(changing) or (assignment.use != "balance" and reroute_delay(work.fabric) is None)
-        return _split(plan, assignment, sharing, is_whole and is_fixed, changing)
-    return _with_next_hops(plan, assignment, demand, routed, sharing)
+        return plan, assignment
+    return _with_next_hops(plan, assignment, demand, routed, sharing), None
+
+
+def _check_total_bytes(rows: dict[str, Array], largest: int) -> None:
+    if largest * len(rows["amount"]) > MAX_BYTES and rows["amount"][rows["kind"] == TRANSFER].sum(dtype=float) > 2**63:
+        raise LimitError("the workload moves more than the limit of 2^63 bytes in all")
 
 
 def _check_ops(work: Workload, sharing: SharingModel, moves: Array) -> None:
     rows, amount = work.columns, work.column("amount")
     _check_alive(work.fabric, rows["kind"], rows["src"], rows["dst"])
-    if int(amount.max(initial=0)) * len(amount) > MAX_BYTES and amount[moves].sum(dtype=float) > 2**63:
-        raise LimitError("the workload moves more than the limit of 2^63 bytes in all")
+    _check_total_bytes(rows, int(amount.max(initial=0)))
     if sharing.router:
         sharing.router.check_packets(amount[moves])
     check_service(sharing, rows.get("weight", 1), rows.get("priority", 0))
@@ -200,7 +242,7 @@ def _split(plan: Plan, assignment: Assignment, sharing: SharingModel, may_pool: 
     if may_pool and sharing.shares_bandwidth and (found := pooled(plan.fabric, plan.routes, rows, shares, changing)):
         routes, rows["choices"], shares, pools = found
         plan = plan._replace(routes=routes, pools=pools)
-    rows, after = split_over_paths(rows, plan.after, shares, sharing.shares_bandwidth)
+    rows, after = split_over_paths(rows, plan.awaited, shares, sharing.shares_bandwidth)
     if assignment.use == "balance" and "share" in rows:
         rows["balanced"] = (rows["share"] < 1).astype(np.int8)
     return plan._replace(rows=rows, after=after, balances=assignment.use == "balance")
@@ -221,7 +263,7 @@ def _with_next_hops(
     packet = sharing.router and sharing.router.packet
     if packet and len(long := np.flatnonzero((rows["first_state"] != NONE) & (rows["amount"] > packet))):
         # Each packet finds a way of its own, and the trace has one route to a row.
-        rows, after = split_into_packets(rows, plan.after, long, packet)
+        rows, after = split_into_packets(rows, plan.awaited, long, packet)
         later = rows["part"] > 0
         rows["draw"][later] = first_draws((rows["draw"][later].astype(np.int64) << 31) + rows["part"][later], 0)
         rows["first_state"][rows["part"] == NONE] = NONE

@@ -62,10 +62,11 @@ class Engine:
         """Start every row of a plan once `after` has finished. Its op ids count from `first_op`."""
         count = plan.after.rows
         require_memory(count * BYTES_PER_SIMPY_OP, f"the SimPy engine, for {count:,} ops,", "use the compiled engine")
+        plan = plan.expanded()
         renumbered = {"route": plan.rows["route"] + len(self.routes), "op_id": plan.op_ids(np.arange(count)) + first_op}
         next_hops = self._add_routes(plan.routes, plan.classes, plan.next_hops)
         columns = {name: column.tolist() for name, column in (plan.rows | renumbered).items()}
-        offsets, awaited = plan.after.offsets.tolist(), plan.after.values.tolist()
+        offsets, awaited = (array.tolist() for array in plan.awaited)
         processes: list[simpy.Process] = []
         for row, values in enumerate(zip(*columns.values(), strict=True)):
             earlier = [processes[other] for other in awaited[offsets[row] : offsets[row + 1]]]

@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     times: Times
     fabric: Fabric
     sharing: SharingTraits
+    finishes: Callable[[Array], Array]  # the last of `times` alone, which is quicker
 
 
 # Adds a builder's own figures to the summary of a run: to `steps`, `notes`, or the `details` rows shown to people.

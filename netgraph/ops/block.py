@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netgraph.arrays import BLOCK, Array, Ragged, offsets_of
+from netgraph.arrays import Array, Ragged, offsets_of
 from netgraph.limits import MAX_BYTES, MAX_TIME_PS, past_the_clock
 from netgraph.ops.collectives import CollectiveCopies
 from netgraph.ops.columns import COLUMNS, NONE, TRANSFER
@@ -95,34 +95,35 @@ class Copies(NamedTuple):
 
 
 class BlockWriter:
-    """Adds copies of small blocks in batches, which is quicker. Nothing else may be added until `flush`.
+    """Adds copies of blocks, and stores each block once. Nothing else may be added until `flush`.
 
-    It leaves the blocks' `collectives` to the caller, who can label all the copies of a block at once.
+    The inputs must be ops of the open step, and every op of a block must wait for something, so that the step's own
+    `at` and `after` are implied. The blocks' `collectives` are left to the caller, who can label all copies at once.
     """
 
     def __init__(self, work: OpTable) -> None:
         self.work = work
-        self._blocks: list[OpBlock] = []
-        self._after: list[Array] = []
-        self._pending = 0
+        self._copies: list[tuple[OpBlock, Array]] = []  # each with its inputs
+        self._next_op = len(work)
 
-    def add(self, block: OpBlock, *inputs: Array) -> Array:
-        """Gives the op id that each of the block's own ids stands for."""
-        first = len(self.work) + self._pending
-        ids = np.concatenate([*inputs, np.arange(first, first + len(block))], dtype=np.int32)
-        self._blocks.append(block)
-        self._after.append(ids[block.after.values])
-        self._pending += len(block)
-        if self._pending >= BLOCK:
-            self.flush()
-        return ids
+    def add(self, block: OpBlock, *inputs: Array) -> Copies:
+        copy = Copies(np.concatenate(inputs, dtype=np.int32)[None], np.array([self._next_op], np.int32))
+        self._copies.append((block, copy.inputs[0]))
+        self._next_op += len(block)
+        return copy
 
-    def flush(self) -> None:
-        if self._pending:
-            offsets = offsets_of(np.concatenate([block.after.counts for block in self._blocks]))
-            after = Ragged(offsets, np.concatenate(self._after))
-            self.work.append(self._pending, after, **stacked_columns(self._blocks))
-        self._blocks, self._after, self._pending = [], [], 0
+    def flush(self, further_ops: int) -> None:
+        """Makes room for about `further_ops` more as well, since to grow the table is to copy it."""
+        blocks, inputs = zip(*self._copies, strict=True)
+        distinct = {id(block): block for block in blocks}
+        self.work.expect(sum(map(len, distinct.values())) + further_ops)
+        rows = {key: self.work.store((len(one),), one.after, dict(one.columns)) for key, one in distinct.items()}
+        self.work.append_copies(
+            np.array([rows[id(block)] for block in blocks]),
+            np.array([len(block) for block in blocks]),
+            Ragged(offsets_of(np.array([block.inputs for block in blocks])), np.concatenate(inputs)),
+        )
+        self._copies = []
 
 
 def stacked_columns(blocks: list[OpBlock]) -> dict[str, Array]:

@@ -12,11 +12,12 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from netgraph.arrays import Array, Ragged, join_rows
+from netgraph.arrays import BLOCK, Array, Ragged, blocks, join_rows, offsets_of
 from netgraph.errors import InputError, LimitError, shown
-from netgraph.limits import BYTES_PER_OP, MAX_OPS, require_memory
+from netgraph.limits import BYTES_PER_OP, BYTES_PER_REPEATED_OP, MAX_OPS, check_room_to_expand, require_memory
 from netgraph.ops.annotations import Annotations
 from netgraph.ops.columns import COLUMNS, DEFAULT_STEP, DENSE, NONE, TRANSFER
+from netgraph.ops.repeats import RepeatedDependencies, Repeats, check_dependencies
 from netgraph.topologies.fabric import Fabric
 
 # These mostly hold small numbers, and are stored in the narrowest signed type that fits. `column` widens them.
@@ -47,7 +48,7 @@ class OpenStep:
 
 
 class OpTable:
-    """Ops on one fabric, numbered as they are added."""
+    """Ops on one fabric, numbered as they are added. Each has a stored row of its own, unless there are `repeats`."""
 
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
@@ -65,7 +66,8 @@ class OpTable:
         """The arrays are not copied. They have no room to spare, so the next op moves the table to its own."""
         self._columns = columns
         self._after_offsets, self._after = after
-        self._count = self._room = after.rows
+        self._count = self._stored = self._room = after.rows
+        self.repeats: Repeats | None = None
 
     def __len__(self) -> int:
         return self._count
@@ -76,8 +78,23 @@ class OpTable:
         table.annotations, table._open_steps, table._of_transfers = self.annotations.copy(), [], {}
         table.steps, table.units = dict(self.steps), dict(self.units)
         table.paths, table.cost_models = dict(self.paths), dict(self.cost_models)
-        table._set_ops(*ops or (self.columns, self.after))
+        table._set_ops(*ops or (self._stored_columns(), self._stored_after()))
+        if ops is None:
+            table._count, table.repeats = self._count, self.repeats
         return table
+
+    def stored(self, rows: Array | None = None) -> Self:
+        """A table with an op for each stored row, or for these. They wait for nothing."""
+        columns = {name: column if rows is None else column[rows] for name, column in self._stored_columns().items()}
+        offsets = np.broadcast_to(np.int32(0), len(columns["kind"]) + 1)
+        return self.copy((columns, Ragged(offsets, np.empty(0, np.int32))))
+
+    def expanded(self) -> Self:
+        """The same ops, each with a stored row of its own."""
+        if self.repeats is None:
+            return self
+        check_room_to_expand(self._count)
+        return self.copy((self.columns, self.after))
 
     def draft(self) -> Self:
         """An empty table in which to build ops for this one. The two share everything but their ops."""
@@ -133,52 +150,70 @@ class OpTable:
     def cost_model_id(self, model: CostModel) -> int:
         return self.cost_models.setdefault(model, len(self.cost_models))
 
-    def column(self, name: str) -> Array:
-        """One of `COLUMNS`, not to be changed."""
+    def column(self, name: str, first: int = 0) -> Array:
+        """One of `COLUMNS`, for the ops from `first` on. It is not to be changed."""
         if name not in self._columns:
-            return COLUMNS[name].filled(self._count)
-        return self._columns[name][: self._count].astype(COLUMNS[name].dtype, copy=False)
+            return COLUMNS[name].filled(self._count - first)
+        return self._by_op(self._columns[name], first).astype(COLUMNS[name].dtype, copy=False)
 
     @property
     def columns(self) -> dict[str, Array]:
-        """The dense columns, and the sparse ones that some op sets, as stored: beware of overflow in `_NARROW` ones."""
+        """The dense columns, and the sparse ones that some op sets. Beware of overflow in `_NARROW` ones."""
+        return {name: self._by_op(column) for name, column in self._stored_columns().items()}
+
+    def _by_op(self, stored: Array, first: int = 0) -> Array:
+        ops = slice(first, self._count)
+        return self.repeats.expanded(stored, ops) if self.repeats else stored[ops]
+
+    def _stored_columns(self) -> dict[str, Array]:
         return {
-            name: self._columns[name][: self._count] if name in self._columns else self.column(name)
-            for name in COLUMNS
+            name: self._columns[name][: self._stored] if name in self._columns else column.filled(self._stored)
+            for name, column in COLUMNS.items()
             if name in DENSE or name in self._columns
         }
+
+    def _stored_after(self) -> Ragged:
+        offsets = self._after_offsets[: self._stored + 1]
+        return Ragged(offsets, self._after[: offsets[-1]])
+
+    @property
+    def compact_after(self) -> Ragged | RepeatedDependencies:
+        """`after`, without listing it for each copy of a block."""
+        stored = self._stored_after()
+        return RepeatedDependencies(self._count, stored, self.repeats) if self.repeats else stored
 
     @property
     def after(self) -> Ragged:
         """The ops that each op waits for."""
-        offsets = self._after_offsets[: self._count + 1]
-        return Ragged(offsets, self._after[: offsets[-1]])
+        return self.compact_after.block(slice(0, self._count)) if self.repeats else self._stored_after()
 
     def last_ops(self, ops: range) -> Array:
         """The ops in a range that no other in it waits for. When they have finished, all have."""
-        awaited = self._after[self._after_offsets[ops.start] : self._after_offsets[ops.stop]]
-        last = np.ones(len(ops), bool)
-        last[awaited[awaited >= ops.start] - ops.start] = False
+        last, after = np.ones(len(ops), bool), self.compact_after
+        for part in blocks(len(ops), 8 * BLOCK):
+            awaited = after.block(slice(ops.start + part.start, ops.start + part.stop)).values
+            last[awaited[awaited >= ops.start] - ops.start] = False
         return np.flatnonzero(last) + ops.start
 
-    def check_fits(self, count: int, what: str, advice: str, bytes_per_op: int = BYTES_PER_OP) -> None:
+    def check_fits(self, count: int, what: str, advice: str, bytes_per_op: float = BYTES_PER_OP) -> None:
         """Refuse `count` more ops if they could not be run."""
         total = self._count + count
-        needed = count * bytes_per_op + self._count * (BYTES_PER_OP - 30)  # those so far hold some of theirs already
+        needed = count * bytes_per_op + self._stored * (BYTES_PER_OP - 30)  # those so far hold some of theirs already
+        needed += (self._count - self._stored) * BYTES_PER_REPEATED_OP
         require_memory(needed, f"{what}, with {total:,} ops,", advice)
         if total > MAX_OPS:
             raise LimitError(f"{what} would have {total:,} ops, past the limit of {MAX_OPS:,}; {advice}")
 
     def expect(self, count: int, what: str = "the workload", advice: str = "use fewer ranks or flows") -> None:
         """Make room for `count` more ops, or refuse them before anything is built."""
-        total = self._count + count
-        if total <= self._room:
+        total = self._stored + count
+        if total <= self._room and self._count + count <= MAX_OPS:
             return
         self.check_fits(count, what, advice)
         self._room = max(total, self._room * 3 // 2, 64)
         for name, column in self._columns.items():
-            self._columns[name] = _grown(column, self._count, self._room)
-        self._after_offsets = _grown(self._after_offsets, self._count + 1, self._room + 1)
+            self._columns[name] = _grown(column, self._stored, self._room)
+        self._after_offsets = _grown(self._after_offsets, self._stored + 1, self._room + 1)
 
     def append(
         self, shape: int | tuple[int, ...], after: ArrayLike | Ragged | None = None, **columns: ArrayLike
@@ -210,6 +245,21 @@ class OpTable:
                     columns["at"] = np.maximum(columns.get("at", 0), np.where(first, step.at, 0).reshape(shape))
                 if step.after != NONE and first.any():
                     after = join_rows([after, Ragged.from_padded(np.where(first, step.after, NONE)[:, None])])
+        self.store(shape, after, columns)
+        self._count = high
+        return ids.reshape(shape)
+
+    def append_copies(self, first_rows: Array, lengths: Array, inputs: Ragged) -> None:
+        """Add copies of blocks that have been given to `store`. Each has its first stored row, length and inputs."""
+        first_ops = self._count + offsets_of(lengths)
+        then_no_inputs = Ragged(np.append(inputs.offsets, inputs.offsets[-1]), inputs.values)
+        repeats = self.repeats or Repeats.none()
+        self.repeats = repeats.extended(first_ops, np.append(first_rows, self._stored), then_no_inputs)
+        self._count = int(first_ops[-1])
+
+    def store(self, shape: tuple[int, ...], after: Ragged, columns: dict[str, ArrayLike]) -> int:
+        """Store rows for ops that are about to be added, and give the first. There must be room for them."""
+        low, high = self._stored, self._stored + after.rows
         self._store_after(after)
         if "step" not in columns:
             columns["step"] = self.step_id(self.current_step)
@@ -224,24 +274,23 @@ class OpTable:
                 self._widen(name, int(np.max(values)))
         for name, column in self._columns.items():
             column[low:high].reshape(shape)[...] = columns.get(name, COLUMNS[name].default)
-        self._count = high
-        return ids.reshape(shape)
+        self._stored = high
+        return low
 
     def _widen(self, name: str, largest: int) -> None:
         column = self._columns[name]
         if largest > np.iinfo(column.dtype).max:
             self._columns[name] = np.empty(self._room, np.min_scalar_type(-largest - 1))
-            self._columns[name][: self._count] = column[: self._count]
+            self._columns[name][: self._stored] = column[: self._stored]
 
     def _store_after(self, after: Ragged) -> None:
-        low = int(self._after_offsets[self._count])
+        low = int(self._after_offsets[self._stored])
         high = low + len(after.values)
-        if high > MAX_OPS:
-            raise LimitError(f"the workload would have {high:,} dependencies, past the limit of {MAX_OPS:,}")
+        check_dependencies(high)
         if high > len(self._after):
             self._after = _grown(self._after, low, max(high * 3 // 2, self._room))
         self._after[low:high] = after.values
-        offsets = self._after_offsets[self._count + 1 : self._count + 1 + after.rows]
+        offsets = self._after_offsets[self._stored + 1 : self._stored + 1 + after.rows]
         offsets[:] = after.offsets[1:]
         offsets += low
 

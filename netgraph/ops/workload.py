@@ -282,21 +282,23 @@ class Workload(OpTable):
         """The compute nodes come first and keep their ids, which handles, devices and annotations rely on."""
         new = np.array([*(self.fabric.index.get(label, NONE) for label in old.labels), NONE], np.int32)
         ranks = np.flatnonzero(old.kinds == "compute")
-        named = np.concatenate([self.column("src"), self.column("dst"), *self.paths])
+        stored = self.stored()
+        named = np.concatenate([stored.column("src"), stored.column("dst"), *self.paths])
         lost = np.append(ranks[new[ranks] != ranks], named[(named != NONE) & (new[named] == NONE)])
         if len(lost):
             raise InputError(
                 f"the graph's nodes have changed since the workload was made: {old.names[lost[0]]} is missing or has "
                 "moved; build the workload again"
             )
-        self._columns |= {end: new[self.column(end)] for end in ("src", "dst")}
+        self._columns |= {end: new[stored.column(end)] for end in ("src", "dst")}
         self.paths = {tuple(new[list(path)].tolist()): number for path, number in self.paths.items()}
 
     def _apply_cost_models(self, models: dict[CostModel, int]) -> None:
-        src, dst, amount, rounds = map(self.column, ("src", "dst", "amount", "latency_rounds"))
-        timing = {name: self.column(name).copy() for name in ("delay", "efficiency", "max_rate")}
-        order = np.argsort(self.column("cost_model"), kind="stable")
-        starts = np.searchsorted(self.column("cost_model")[order], np.arange(len(self.cost_models) + 1))
+        stored = self.stored()
+        src, dst, amount, rounds = map(stored.column, ("src", "dst", "amount", "latency_rounds"))
+        timing = {name: stored.column(name).copy() for name in ("delay", "efficiency", "max_rate")}
+        order = np.argsort(stored.column("cost_model"), kind="stable")
+        starts = np.searchsorted(stored.column("cost_model")[order], np.arange(len(self.cost_models) + 1))
         for model, number in models.items():
             ops = order[starts[number] : starts[number + 1]]
             single = {name: column[ops] for name, column in timing.items()}

@@ -7,7 +7,7 @@ import pytest
 import netgraph as ng
 from netgraph import limits
 
-JOB = {"layers": 64, "hidden": 1024, "heads": 16, "tp": 4, "pp": 2, "batch": 2**14}
+JOB = {"layers": 64, "hidden": 1024, "heads": 16, "tp": 4, "pp": 2, "batch": 2**16}
 
 
 def cluster(nodes=4):

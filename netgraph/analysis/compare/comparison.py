@@ -197,7 +197,7 @@ def run_comparison(
             else:
                 policies = named or alternatives.own_policy(scenario, fabric, may_not_suit=True)
         built, first = perf_counter() - began, len(rows)
-        if not specs and work.columns.keys() & SERVICE:
+        if not specs and work.stored().columns.keys() & SERVICE:
             models = {name: model for name, model in models.items() if model.shares_bandwidth}
         bound, about_bound = _optimal_bound(work, any(not policy.strategy.oblivious for policy in policies.values()))
         columns = {"topology": topology or fabric.graph.name or "graph", "optimal_bound_ns": bound}

@@ -79,7 +79,8 @@ def run_compiled(
         log.add_up(state, changing.cuts if changing else [])
     out, load = state.out, state.net.resources["load"].copy()
     routes = Ragged(state.net.first_hop, state.net.hops.view(np.int32)) if plan.next_hops else None
-    out = out._replace(after=out.after.view(np.int32), route=out.route.view(np.int32))
+    route = out.route.view(np.int32) if plan.stored_rows is None else plan.rows["route"]
+    out = out._replace(after=out.after.view(np.int32), route=route)
     out = out._replace(load=load, routes=routes, sent=out.sent if "balanced" in plan.rows else None)
     return changing.completed(out) if changing else out
 

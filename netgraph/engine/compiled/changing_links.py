@@ -7,7 +7,16 @@ routing is left to Python, in `changing_run`: a kernel pauses at a row whose `st
 import numpy as np
 
 from netgraph.arrays import Array
-from netgraph.engine.compiled.engine import duration, hops_of, later, max_rate, take_off_backlogs, wire_bytes
+from netgraph.engine.compiled.engine import (
+    amount,
+    duration,
+    hops_of,
+    later,
+    max_rate,
+    route_of,
+    take_off_backlogs,
+    wire_bytes,
+)
 from netgraph.engine.compiled.event_queue import NEVER, push
 from netgraph.engine.compiled.jit import helper, inline
 from netgraph.engine.compiled.sending_log import log_sending
@@ -88,14 +97,14 @@ def send(state: State, row: int, now: int, hops: range, start: int, size: float,
     if has_changes(state):
         return _send_through_changes(state, row, now, hops.start, hops.stop, start, size)
     sent = later(start, duration(size, rate))
-    log_sending(state, row, hops, start, sent, state.ops.amount[row])
+    log_sending(state, row, hops, start, sent, amount(state.ops, row))
     return sent
 
 
 @inline
 def pass_dead_links(state: State, row: int, now: int) -> int:
     """`send`, for a flow of no bytes, which takes no lanes."""
-    hops = hops_of(state.net, state.out.route[row])
+    hops = hops_of(state.net, route_of(state, row))
     return _send_through_changes(state, row, now, hops.start, hops.stop, now, 0.0) if has_changes(state) else now
 
 
@@ -107,7 +116,7 @@ def stage_of(state: State, row: int) -> int:
 @helper
 def _send_through_changes(state: State, row: int, now: int, first: int, last: int, start: int, unsent: float) -> int:
     changes, hops, logged = state.changes, range(first, last), state.counters[LOGGED]
-    stall, payload = changes.stall[0], state.ops.amount[row] / max(wire_bytes(state.ops, row), 1.0)
+    stall, payload = changes.stall[0], amount(state.ops, row) / max(wire_bytes(state.ops, row), 1.0)
     since = time = start
     stalled, (rate, until) = 0, _rate_at(state, row, first, last, time)
     while True:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.engine.compiled.dependencies import GROUP_BITS
 from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push
-from netgraph.engine.compiled.jit import inline, unsigned
+from netgraph.engine.compiled.jit import helper, inline, prefetch, unsigned
 from netgraph.engine.compiled.selection import is_walking, options_of, select, set_cost
 from netgraph.engine.compiled.state import (
     DONE,
@@ -48,19 +49,41 @@ def end_status(state: State, next_event: int) -> int:
 
 
 @inline
+def distinct(ops: Ops, row: int) -> int:
+    """Where a row lies in the columns."""
+    return unsigned(ops.source[row]) if len(ops.source) else unsigned(row)
+
+
+@inline
+def is_transfer(ops: Ops, row: int) -> bool:
+    return ops.kind[distinct(ops, row)] == TRANSFER
+
+
+@inline
+def amount(ops: Ops, row: int) -> int:
+    return ops.amount[distinct(ops, row)]
+
+
+@inline
 def wire_bytes(ops: Ops, row: int) -> float:
-    size = ops.amount[row] / ops.efficiency[row] if len(ops.efficiency) else float(ops.amount[row])
-    return size * ops.overhead[row] if len(ops.overhead) else size
+    own = distinct(ops, row)
+    size = ops.amount[own] / ops.efficiency[own] if len(ops.efficiency) else float(ops.amount[own])
+    return size * ops.overhead[own] if len(ops.overhead) else size
 
 
 @inline
 def max_rate(ops: Ops, row: int) -> float:
-    return ops.max_rate[row] if len(ops.max_rate) else np.inf
+    return ops.max_rate[distinct(ops, row)] if len(ops.max_rate) else np.inf
 
 
 @inline
 def extra_latency(ops: Ops, row: int) -> int:
-    return ops.extra_latency[row] if len(ops.extra_latency) else 0
+    return ops.extra_latency[distinct(ops, row)] if len(ops.extra_latency) else 0
+
+
+@inline
+def route_of(state: State, row: int) -> int:
+    return unsigned(state.out.route[distinct(state.ops, row)])
 
 
 @inline
@@ -91,31 +114,74 @@ def finish(state: State, row: int, time: int) -> None:
     state.counters[LATEST] = max(state.counters[LATEST], time)
     if len(ops.choices):
         push(state.leaving, time, row)
-    for index in range(dependencies.first_successor[row], dependencies.first_successor[row + 1]):
-        other = dependencies.successors[index]
-        awaited = dependencies.first_awaited[other + 1] - dependencies.first_awaited[other]
+    stored, edge, edges = _stored_row(state, row), 0, 0
+    first = unsigned(dependencies.first_successor[stored])
+    within = dependencies.first_successor[stored + 1] - first
+    if len(ops.source):
+        edge = unsigned(dependencies.first_edge[row >> GROUP_BITS])
+        edges = dependencies.first_edge[(row >> GROUP_BITS) + 1] - edge
+    for index in range(within + edges):
+        if index < within:
+            other = unsigned(dependencies.successors[first + index] + row - stored)
+        elif dependencies.edges[edge + index - within] >> 32 == row:
+            other = dependencies.edges[edge + index - within] & (2**32 - 1)
+        else:
+            continue
+        theirs, own = _stored_row(state, other), distinct(ops, other)
+        awaited = dependencies.first_awaited[theirs + 1] - dependencies.first_awaited[theirs]
         cause = unsigned(out.after[other]) - 1 if awaited > 1 else NONE
-        ready = ops.at[other] if len(ops.at) else 0
+        ready = ops.at[own] if len(ops.at) else 0
         if cause != NONE:
             ready = out.finish[cause]
         if time > ready or (time == ready and not 0 <= cause < row):
             ready, out.after[other] = time, row + 1
         if awaited > 1:
-            dependencies.finished[other] += 1
-            if dependencies.finished[other] < awaited:
+            out.finish[other] += 1  # until a row finishes, this counts those that it has waited for
+            if out.finish[other] < awaited:
                 continue
-        push(state.events, later(ready, ops.delay[other] if len(ops.delay) else 0), other)
+        push(state.events, later(ready, ops.delay[own] if len(ops.delay) else 0), other)
+
+
+@helper
+def fetch_row(state: State, row: int) -> None:
+    """Start to load what is needed to run a row and to release its first successor, so that the waits overlap."""
+    ops, dependencies, out = state.ops, state.dependencies, state.out
+    prefetch(out.finish, row)
+    prefetch(out.bottleneck, row)
+    prefetch(dependencies.first_edge, row >> GROUP_BITS)
+    own = distinct(ops, row)
+    prefetch(ops.kind, own)
+    prefetch(ops.amount, own)
+    prefetch(ops.efficiency, own)
+    prefetch(ops.max_rate, own)
+    prefetch(ops.extra_latency, own)
+    prefetch(out.route, own)
+    prefetch(state.net.unit_lane, own)
+    stored = _stored_row(state, row)
+    if dependencies.first_successor[stored] < dependencies.first_successor[stored + 1]:
+        theirs = unsigned(dependencies.successors[dependencies.first_successor[stored]])
+        prefetch(dependencies.first_awaited, theirs)
+        prefetch(out.after, theirs + row - stored)
+        prefetch(out.finish, theirs + row - stored)
+        prefetch(ops.delay, distinct(ops, theirs + row - stored))
+        prefetch(dependencies.stored_row, distinct(ops, theirs + row - stored))
+
+
+@inline
+def _stored_row(state: State, row: int) -> int:
+    return unsigned(state.dependencies.stored_row[state.ops.source[row]]) if len(state.ops.source) else unsigned(row)
 
 
 @inline
 def run_task(state: State, row: int, now: int) -> int:
     """Start a wait or a compute, and give its finish."""
-    if state.ops.kind[row] != COMPUTE:
-        return later(now, state.ops.amount[row])
-    unit = state.net.lanes[state.net.unit_lane[row]]
+    own = distinct(state.ops, row)
+    if state.ops.kind[own] != COMPUTE:
+        return later(now, state.ops.amount[own])
+    unit = state.net.lanes[state.net.unit_lane[own]]
     if unit.free > now:
         state.out.queued[row], state.out.blocked_by[row] = unit.free - now, unit.row + 1
-    unit.free, unit.row = later(max(now, unit.free), state.ops.amount[row]), row
+    unit.free, unit.row = later(max(now, unit.free), state.ops.amount[own]), row
     return unit.free
 
 
@@ -134,7 +200,7 @@ def admit(state: State, row: int, now: int) -> tuple[int, float, bool, bool]:
     size, stamp = wire_bytes(ops, row), new_stamp(state)
     new_load = 0.0 if is_retrying(state, row) else size
     latency, rate, slowest_link, repeats = extra_latency(ops, row), np.inf, NONE, False
-    for hop in hops_of(net, state.out.route[row]):
+    for hop in hops_of(net, route_of(state, row)):
         link = net.links[net.hops[hop]]
         latency = later(latency, link.latency)
         if link.bandwidth < rate:
@@ -172,7 +238,7 @@ def take_off_backlogs(state: State, now: int) -> None:
             _route_backlog(state, left, state.out.route[left], -1)
 
 
-@inline
+@helper
 def _choose_route(state: State, row: int, now: int) -> None:
     """Put a flow on its least loaded route."""
     ops, route = state.ops, state.out.route

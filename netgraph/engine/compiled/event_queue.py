@@ -1,6 +1,7 @@
 """The rows that are due to be admitted, by (time, row).
 
 Most events arrive already in order, so they go to the back of a plain queue; only the rest pay for a heap.
+An entry of the heap is a run of consecutive rows with one time, such as the flows of a collective.
 The rows that wait for no other are known beforehand, and are a third, sorted source.
 """
 
@@ -9,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from netgraph.arrays import Array
-from netgraph.engine.compiled.jit import inline, unsigned
+from netgraph.engine.compiled.jit import helper, inline, unsigned
 
 NEVER = 2**63 - 1
 ROOT, HEAD, TAIL, HEAP = range(4)
+_HINTS = 256
+_LOW = 2**32 - 1
 
 
 class EventQueue(NamedTuple):
@@ -22,7 +25,8 @@ class EventQueue(NamedTuple):
     queue_time: Array
     queue_row: Array
     heap_time: Array
-    heap_row: Array
+    heap_run: Array  # the first row times 2^32, plus the number of rows
+    hints: Array  # by the low bits of a row: where in the heap the run that it would continue was last seen
 
 
 def new_event_queue(roots: Array, times: Array, rows: int) -> EventQueue:
@@ -31,7 +35,8 @@ def new_event_queue(roots: Array, times: Array, rows: int) -> EventQueue:
         order = np.argsort(times, kind="stable")
         roots, times = roots[order], times[order]
     queue = np.empty(2 * rows + 2048, np.int64), np.empty(2 * rows + 2048, np.uint32)
-    return EventQueue(np.zeros(4, np.int64), times, roots, *queue, np.empty(rows, np.int64), np.empty(rows, np.uint32))
+    heap = np.empty(rows, np.int64), np.empty(rows, np.int64), np.zeros(_HINTS, np.uint32)
+    return EventQueue(np.zeros(4, np.int64), times, roots, *queue, *heap)
 
 
 @inline
@@ -49,15 +54,23 @@ def push(events: EventQueue, time: int, row: int) -> None:
                 times[index], rows[index] = times[head + index], rows[head + index]
             cursor[HEAD], tail = 0, tail - head
         times[tail], rows[tail], cursor[TAIL] = time, row, tail + 1
-        return
-    times, rows, hole = events.heap_time, events.heap_row, cursor[HEAP]
-    cursor[HEAP] += 1
-    while hole:
-        parent = (hole - 1) >> 1
-        if before(times[parent], rows[parent], time, row):
-            break
-        times[hole], rows[hole], hole = times[parent], rows[parent], parent
-    times[hole], rows[hole] = time, row
+    else:
+        _push_to_heap(events, time, row)
+
+
+@helper
+def _push_to_heap(events: EventQueue, time: int, row: int) -> None:
+    times, runs, hole = events.heap_time, events.heap_run, unsigned(events.hints[row & (_HINTS - 1)])
+    if hole < events.cursor[HEAP] and times[hole] == time and (runs[hole] >> 32) + (runs[hole] & _LOW) == row:
+        runs[hole] += 1
+    else:
+        hole, run = unsigned(events.cursor[HEAP]), row << 32 | 1
+        events.cursor[HEAP] += 1
+        while hole and not before(times[(hole - 1) >> 1], runs[(hole - 1) >> 1], time, run):
+            parent = unsigned((hole - 1) >> 1)
+            times[hole], runs[hole], hole = times[parent], runs[parent], parent
+        times[hole], runs[hole] = time, run
+    events.hints[(row + 1) & (_HINTS - 1)] = hole
 
 
 @inline
@@ -73,23 +86,36 @@ def peek(events: EventQueue) -> tuple[int, int, int]:
     head = unsigned(cursor[HEAD])
     if head < cursor[TAIL] and before(events.queue_time[head], events.queue_row[head], time, row):
         time, row, source = events.queue_time[head], events.queue_row[head], HEAD
-    if cursor[HEAP] and before(events.heap_time[0], events.heap_row[0], time, row):
-        time, row, source = events.heap_time[0], events.heap_row[0], HEAP
+    if cursor[HEAP] and before(events.heap_time[0], events.heap_run[0] >> 32, time, row):
+        time, row, source = events.heap_time[0], events.heap_run[0] >> 32, HEAP
     return time, unsigned(row), source
+
+
+@inline
+def rows_in_run(events: EventQueue, source: int) -> int:
+    """How many consecutive rows are known to come next, counting the one that `peek` gave."""
+    return events.heap_run[0] & _LOW if source == HEAP else 1
 
 
 @inline
 def drop(events: EventQueue, source: int) -> None:
     if source != HEAP:
         events.cursor[unsigned(source)] += 1
-        return
-    times, rows, size = events.heap_time, events.heap_row, events.cursor[HEAP] - 1
+    elif rows_in_run(events, source) > 1:  # a row has one event at a time, so no other can come between
+        events.heap_run[0] += (1 << 32) - 1
+    else:
+        _drop_from_heap(events)
+
+
+@helper
+def _drop_from_heap(events: EventQueue) -> None:
+    times, runs, size = events.heap_time, events.heap_run, unsigned(events.cursor[HEAP] - 1)
     events.cursor[HEAP] = size
-    time, row, hole = times[size], rows[size], 0
+    time, run, hole = times[size], runs[size], 0
     while 2 * hole + 1 < size:
-        child = 2 * hole + 1
-        child += before(times[child + 1], rows[child + 1], times[child], rows[child])
-        if not before(times[child], rows[child], time, row):
+        child = unsigned(2 * hole + 1)
+        child += before(times[child + 1], runs[child + 1], times[child], runs[child])
+        if not before(times[child], runs[child], time, run):
             break
-        times[hole], rows[hole], hole = times[child], rows[child], child
-    times[hole], rows[hole] = time, row
+        times[hole], runs[hole], hole = times[child], runs[child], child
+    times[hole], runs[hole] = time, run

@@ -8,14 +8,17 @@ from netgraph.engine.compiled.engine import (
     admit,
     duration,
     end_status,
+    fetch_row,
     finish,
     hops_of,
+    is_transfer,
     later,
     max_rate,
+    route_of,
     run_task,
     wire_bytes,
 )
-from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push
+from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push, rows_in_run
 from netgraph.engine.compiled.fair_changes import apply_fair_changes, cut_flows, refresh_flows
 from netgraph.engine.compiled.fair_flows import (
     count_stall,
@@ -47,7 +50,7 @@ from netgraph.engine.compiled.fair_state import (
 from netgraph.engine.compiled.fair_tolerance import is_due_to_solve, note_arrival, note_departure, note_solved
 from netgraph.engine.compiled.growing import GrowingArray
 from netgraph.engine.compiled.heap import heapify, put, sift_down
-from netgraph.engine.compiled.jit import announcing, helper, inline, kernel, unsigned
+from netgraph.engine.compiled.jit import announcing, helper, inline, kernel, prefetch, unsigned
 from netgraph.engine.compiled.kernels import Kernels
 from netgraph.engine.compiled.maxmin import (
     CHANGED,
@@ -57,6 +60,7 @@ from netgraph.engine.compiled.maxmin import (
     solve,
     sort_changed,
 )
+from netgraph.engine.compiled.references import by_reference
 from netgraph.engine.compiled.selection import is_walking
 from netgraph.engine.compiled.state import (
     ASKING,
@@ -83,7 +87,9 @@ from netgraph.engine.compiled.virtual_clocks import (
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
 from netgraph.limits import MAX_TIME_PS
-from netgraph.ops.columns import NONE, TRANSFER
+from netgraph.ops.columns import NONE
+
+_FETCHED_ROWS = 16
 
 
 class Model(Kernels):
@@ -107,7 +113,7 @@ class Model(Kernels):
         solver, values = self.fair.solver, self.plan.values
         if first_route != NONE:
             paths = self._paths.append(np.empty(len(state.net.hops) - len(solver.paths), np.uint32))
-            resource_paths(state, paths, first_route)
+            resource_paths(state.net, state.counters, paths, first_route)
             self.fair = self.fair._replace(solver=solver._replace(paths=paths))
         if len(self.fair.services):
             self.fair.services["weight"][rows] = values("weight", rows) * values("share", rows)
@@ -128,7 +134,8 @@ class Model(Kernels):
 
 @kernel
 def _advance(state: State, fair: FairState, budget: int) -> int:
-    counts = fair.counts
+    state, fair = by_reference(state), by_reference(fair)
+    counts, fetched = fair.counts, range(0)
     while budget > state.counters[LOGGED]:
         time, row, source = peek(state.events)
         if time > counts[NOW] or state.counters[NEXT_CHANGE] <= time:
@@ -151,21 +158,27 @@ def _advance(state: State, fair: FairState, budget: int) -> int:
             continue
         if must_pause(state, row, time):
             return STALLED
+        # On a large fabric most of the time goes to waiting for memory, so a run's data is asked for all at once.
+        if rows_in_run(state.events, source) > 1 and not fetched.start <= row < fetched.stop:
+            fetched = range(row, row + min(rows_in_run(state.events, source), _FETCHED_ROWS))
+            prefetch(fair.admitted, row)
+            fetch_row(state, row)
+            _fetch_routes(state, fair, fetched)
         if fair.admitted[row]:
             if not _enter(state, fair, row):
                 return FULL
             drop(state.events, source)
-            budget -= 8 + len(hops_of(state.net, state.out.route[row]))
+            budget -= 8 + len(hops_of(state.net, route_of(state, row)))
             continue
         drop(state.events, source)
         budget -= 4
-        if state.ops.kind[row] != TRANSFER:
+        if not is_transfer(state.ops, row):
             finish(state, row, run_task(state, row, time))
             continue
         walks = is_walking(state.walks, row)
         latency, _, moves, _ = admit(state, row, time)
         if walks:
-            resource_path(state, fair.solver.paths, unsigned(state.out.route[row]))
+            resource_path(state.net, state.counters, fair.solver.paths, route_of(state, row))
         if moves:
             fair.admitted[row] = True
             push(state.events, later(later(time, latency), _forwarding_time(state, fair, row)), row)
@@ -176,7 +189,16 @@ def _advance(state: State, fair: FairState, budget: int) -> int:
     return PAUSED
 
 
-@inline
+@helper
+def _fetch_routes(state: State, fair: FairState, rows: range) -> None:
+    for row in rows:
+        for hop in hops_of(state.net, route_of(state, row)):
+            prefetch(state.net.links, state.net.hops[hop])
+            prefetch(state.net.resources, fair.solver.paths[hop])
+            prefetch(fair.solver.shares, fair.solver.paths[hop])
+
+
+@helper
 def _solve(state: State, fair: FairState) -> int:
     """Gives the work that it took."""
     if len(fair.entered):
@@ -191,7 +213,7 @@ def _solve(state: State, fair: FairState) -> int:
 
 @inline
 def _forwarding_time(state: State, fair: FairState, row: int) -> int:
-    time, hops = 0, hops_of(state.net, state.out.route[row])
+    time, hops = 0, hops_of(state.net, route_of(state, row))
     if len(fair.packet):
         for hop in range(hops.start + 1, hops.stop):
             link = state.net.hops[hop]
@@ -204,7 +226,7 @@ def _forwarding_time(state: State, fair: FairState, row: int) -> int:
 def _acknowledged(state: State, fair: FairState, row: int, time: int) -> int:
     """When the sender hears that the last byte arrived at this time."""
     if len(fair.return_latency):
-        for hop in hops_of(state.net, state.out.route[row]):
+        for hop in hops_of(state.net, route_of(state, row)):
             time = later(time, fair.return_latency[state.net.hops[hop]])
     return time
 
@@ -212,7 +234,7 @@ def _acknowledged(state: State, fair: FairState, row: int, time: int) -> int:
 @inline
 def _enter(state: State, fair: FairState, row: int) -> bool:
     """Start a flow draining. If there is no room for it, change nothing and say so."""
-    net, counts, route = state.net, fair.counts, state.out.route[row]
+    net, counts, route = state.net, fair.counts, route_of(state, row)
     slot = counts[SLOTS] if counts[FREE_SLOT] == NONE else counts[FREE_SLOT]
     hops, link = hops_of(net, route), own_limit(state, row) if has_changes(state) else state.out.bottleneck[row]
     limit = max_rate(state.ops, row) if link == NONE else net.links[link].bandwidth
@@ -309,6 +331,11 @@ def _drain(state: State, fair: FairState) -> None:
         drained, counts[DRAINING] = drained + 1, size
         if counts[CLOCKS] and not fair.solver.flows[fair.drained[drained - 1]].hops:
             leave_clock(state, fair, unsigned(fair.drained[drained - 1]))
+    fetch_row(state, fair.flows[fair.drained[0]].row)
+    for slot in fair.drained[max(drained - 4 * _FETCHED_ROWS, 0) : drained]:
+        flow = fair.solver.flows[slot]
+        for hop in range(flow.first, flow.first + flow.hops):
+            prefetch(fair.solver.shares, fair.solver.paths[hop])
     # Backwards, ties lie more or less in the order they entered, the order that the event queue takes quickest.
     for index in range(drained - 1, -1, -1):
         slot = unsigned(fair.drained[unsigned(index)])

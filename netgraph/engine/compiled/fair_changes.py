@@ -32,6 +32,7 @@ from netgraph.engine.compiled.maxmin import (
     remove_flow,
     sweep,
 )
+from netgraph.engine.compiled.references import by_reference
 from netgraph.engine.compiled.state import (
     APPLIED,
     NEW_FACTOR,
@@ -68,6 +69,7 @@ def _set_capacity(state: State, fair: FairState, link: Any) -> None:
 @kernel
 def refresh_flows(state: State, fair: FairState) -> None:
     """Give the resources that have changed their capacities, and their flows new limits. The flows leave and return."""
+    state, fair = by_reference(state), by_reference(fair)
     solver, slots = fair.solver, fair.drained
     sweep_slots(fair)
     for index in range(fair.counts[REFRESHED], state.counters[APPLIED]):
@@ -91,6 +93,7 @@ def refresh_flows(state: State, fair: FairState) -> None:
 
 @kernel
 def cut_flows(state: State, fair: FairState, slots: Array) -> None:
+    state, fair = by_reference(state), by_reference(fair)
     now, dues = fair.counts[NOW], fair.dues
     for slot in slots:
         set_due(fair, unsigned(slot), -1, False)  # to the top of the heap

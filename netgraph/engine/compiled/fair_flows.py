@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from netgraph.engine.compiled.engine import (
+    amount,
     hops_of,
     later,
     max_rate,
+    route_of,
     wire_bytes,
 )
 from netgraph.engine.compiled.fair_state import (
@@ -60,12 +62,12 @@ def set_due(fair: FairState, slot: int, due: int, rebuild: bool) -> None:
         sift_down(dues, fair.counts[DRAINING], hole, due, slot)
 
 
-@inline
+@helper
 def log_progress(state: State, fair: FairState, flow: Any) -> None:
     """Rates that began and ended within one interval were not logged. Their bytes go into it now, in one piece."""
     row, now = unsigned(flow.row), fair.counts[NOW]
-    hops, size = hops_of(state.net, state.out.route[row]), wire_bytes(state.ops, row)
-    payload, earlier = state.ops.amount[row] / size, size - flow.remaining - fair.logged[row]
+    hops, size = hops_of(state.net, route_of(state, row)), wire_bytes(state.ops, row)
+    payload, earlier = amount(state.ops, row) / size, size - flow.remaining - fair.logged[row]
     if earlier:
         log_sending(state, row, hops, flow.since, flow.since, earlier * payload)
     log_sending(state, row, hops, flow.since, now, (flow.remaining - remaining_at(flow, now)) * payload)
@@ -84,7 +86,7 @@ def _slowest_link(net: Net, route: int) -> int:
 @inline
 def own_limit(state: State, row: int) -> int:
     """The link that sets a flow's rate when nothing contends, unless its own `max_rate` does."""
-    slowest = _slowest_link(state.net, state.out.route[row])
+    slowest = _slowest_link(state.net, route_of(state, row))
     return slowest if state.net.links[slowest].bandwidth <= max_rate(state.ops, row) else NONE
 
 
@@ -132,7 +134,7 @@ def _longest_bottleneck(state: State, fair: FairState, slot: int) -> int:
         if intervals[entry].time > longest:
             best, longest = link, intervals[entry].time
         elif intervals[entry].time == longest:
-            for hop in hops_of(state.net, state.out.route[flow.row]):
+            for hop in hops_of(state.net, route_of(state, flow.row)):
                 if state.net.hops[hop] == link or state.net.hops[hop] == best:
                     best = state.net.hops[hop]
                     break

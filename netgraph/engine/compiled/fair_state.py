@@ -8,7 +8,6 @@ from netgraph.arrays import Array
 from netgraph.engine.compiled.engine import (
     first_visit,
     hops_of,
-    new_stamp,
 )
 from netgraph.engine.compiled.event_queue import NEVER
 from netgraph.engine.compiled.heap import Heap, new_heap
@@ -18,9 +17,8 @@ from netgraph.engine.compiled.maxmin import (
     Solver,
     new_solver,
 )
-from netgraph.engine.compiled.state import (
-    State,
-)
+from netgraph.engine.compiled.references import by_reference
+from netgraph.engine.compiled.state import STAMP, Net, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
 from netgraph.ops.columns import NONE
@@ -106,13 +104,13 @@ class FairState(NamedTuple):
 
 
 def new_fair_state(plan: Plan, state: State, sharing: SharingModel) -> FairState:
-    net, rows = state.net, len(state.ops.kind)
+    net, rows = state.net, plan.after.rows
     slots = min(rows + 1, FIRST_SLOTS)
     paths = net.hops  # as long as every hop is a resource of its own
     routes_may_grow = len(state.walks.state) or len(state.changes.stage)
-    if resource_paths(state, paths[:0], 0) or len(net.resources) < len(net.links) or routes_may_grow:
+    if resource_paths(net, state.counters, paths[:0], 0) or len(net.resources) < len(net.links) or routes_may_grow:
         paths = np.empty(len(paths), np.uint32)
-        resource_paths(state, paths, 0)
+        resource_paths(net, state.counters, paths, 0)
     services, counts, deferral = _services(plan), np.zeros(COUNTS, np.int64), np.zeros(1, DEFERRAL)
     counts[[FREE_SLOT, FREE_INTERVAL, UNSWEPT]] = NONE
     deferral["tolerance"], deferral["solve_by"], deferral["solves"] = sharing.tolerance, NEVER, 1
@@ -129,7 +127,7 @@ def new_fair_state(plan: Plan, state: State, sharing: SharingModel) -> FairState
         services,
         _parts(plan),
         np.empty(0) if state.out.sent is None else state.out.sent,
-        plan.rows.get("packet", np.empty(0)),
+        np.asarray(plan.rows.get("packet", np.empty(0))),
         plan.fabric.line_rate,
         plan.fabric.return_latency if sharing.transport.ack else np.empty(0, np.int64),
         np.zeros(rows if len(state.log) else 0),
@@ -178,20 +176,21 @@ def grown(fair: FairState) -> FairState:
 
 
 @kernel
-def resource_paths(state: State, paths: Array, first_route: int) -> bool:
+def resource_paths(net: Net, counters: Array, paths: Array, first_route: int) -> bool:
     """Whether any route names a resource twice. Unless `paths` is empty, writes the routes there as resources."""
-    repeats = False
-    for route in range(first_route, len(state.net.first_hop) - 1):
-        repeats |= resource_path(state, paths, route)
+    net, repeats = by_reference(net), False
+    for route in range(first_route, len(net.first_hop) - 1):
+        repeats |= resource_path(net, counters, paths, route)
     return repeats
 
 
 @inline
-def resource_path(state: State, paths: Array, route: int) -> bool:
-    net, stamp, repeats = state.net, new_stamp(state), False
+def resource_path(net: Net, counters: Array, paths: Array, route: int) -> bool:
+    counters[STAMP] += 1
+    repeats = False
     for hop in hops_of(net, route):
         resource = net.links[net.hops[hop]].resource
-        fresh = first_visit(net.resources[resource], stamp)
+        fresh = first_visit(net.resources[resource], counters[STAMP])
         repeats |= not fresh
         if len(paths):
             paths[hop] = resource if fresh else len(net.resources)

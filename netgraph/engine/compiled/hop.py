@@ -8,15 +8,18 @@ from netgraph.arrays import Array
 from netgraph.engine.compiled.changing_links import has_changes, must_pause, pass_dead_links, send, stage_of
 from netgraph.engine.compiled.engine import (
     admit,
+    amount,
     cost_factor,
     duration,
     end_status,
     extra_latency,
     finish,
     is_retrying,
+    is_transfer,
     later,
     max_rate,
     new_stamp,
+    route_of,
     run_task,
     take_option,
     wire_bytes,
@@ -25,13 +28,13 @@ from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push
 from netgraph.engine.compiled.jit import inline, kernel, record, unsigned
 from netgraph.engine.compiled.kernels import Kernels
 from netgraph.engine.compiled.lanes import earliest_lane
+from netgraph.engine.compiled.references import by_reference
 from netgraph.engine.compiled.selection import is_walking, options_of, select, set_cost
 from netgraph.engine.compiled.sending_log import log_sending
 from netgraph.engine.compiled.state import ASKING, CUT, LOGGED, PAUSED, STALLED, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
 from netgraph.limits import MAX_TIME_PS
-from netgraph.ops.columns import TRANSFER
 
 # `repeats` is whether its path may name a resource twice.
 FLOW = record(longest_wait="i8", hops_done="u4", repeats="?")
@@ -39,7 +42,7 @@ FLOW = record(longest_wait="i8", hops_done="u4", repeats="?")
 
 class Model(Kernels):
     def __init__(self, plan: Plan, state: State, sharing: SharingModel) -> None:
-        self.flows = np.zeros(len(state.ops.kind), FLOW)
+        self.flows = np.zeros(plan.after.rows, FLOW)
         self.drained = np.zeros(len(state.net.resources) if plan.next_hops else 0, np.int64)
 
     def advance(self, state: State, budget: int) -> int:
@@ -48,6 +51,7 @@ class Model(Kernels):
 
 @kernel
 def _advance(state: State, flows: Array, drained: Array, budget: int) -> int:
+    state = by_reference(state)
     while budget > state.counters[LOGGED]:
         now, row, source = peek(state.events)
         if now > MAX_TIME_PS:
@@ -58,7 +62,7 @@ def _advance(state: State, flows: Array, drained: Array, budget: int) -> int:
         budget -= 5
         if flows[row].hops_done:
             end = _cross_link(state, flows, drained, row, now)
-        elif state.ops.kind[row] != TRANSFER:
+        elif not is_transfer(state.ops, row):
             end = run_task(state, row, now)
         else:
             latency, _, moves, repeats = admit(state, row, now)
@@ -79,10 +83,10 @@ def _advance(state: State, flows: Array, drained: Array, budget: int) -> int:
 @inline
 def _cross_link(state: State, flows: Array, drained: Array, row: int, now: int) -> int:
     """Gives the flow's finish, or NEVER if it has further to go."""
-    ops, net, out, flow = state.ops, state.net, state.out, flows[row]
+    ops, net, flow = state.ops, state.net, flows[row]
     if is_walking(state.walks, row) and not is_retrying(state, row):
         _choose(state, drained, row, now)
-    first = net.first_hop[out.route[row]]
+    first = net.first_hop[route_of(state, row)]
     hop = unsigned(first + flow.hops_done)
     link = net.links[net.hops[hop]]
     taken = False
@@ -94,7 +98,7 @@ def _cross_link(state: State, flows: Array, drained: Array, row: int, now: int) 
         flow.longest_wait, flow.hops_done = 0, 0
     if stage_of(state, row) >= ASKING:
         return NEVER
-    if hop + 1 == net.first_hop[out.route[row] + 1] and not is_walking(state.walks, row):
+    if hop + 1 == net.first_hop[route_of(state, row) + 1] and not is_walking(state.walks, row):
         return later(later(sent, link.latency), extra_latency(ops, row))
     flow.hops_done += 1
     push(state.events, later(sent, link.latency), row)
@@ -128,7 +132,7 @@ def _pass_link(state: State, row: int, hop: int, now: int) -> int:
     sending = duration(wire_bytes(state.ops, row), min(bandwidth, max_rate(state.ops, row)))
     sent = now if state.net.links[link].bandwidth else send(state, row, now, here, now, 0.0, np.inf)
     if stage_of(state, row) != ASKING:
-        log_sending(state, row, here, max(sent - sending, 0), sent, state.ops.amount[row])
+        log_sending(state, row, here, max(sent - sending, 0), sent, amount(state.ops, row))
     return sent
 
 

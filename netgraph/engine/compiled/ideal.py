@@ -6,16 +6,18 @@ from netgraph.engine.compiled.engine import (
     end_status,
     finish,
     hops_of,
+    is_transfer,
     later,
+    route_of,
     run_task,
     wire_bytes,
 )
 from netgraph.engine.compiled.event_queue import drop, peek
 from netgraph.engine.compiled.jit import inline, kernel
 from netgraph.engine.compiled.kernels import Kernels
+from netgraph.engine.compiled.references import by_reference
 from netgraph.engine.compiled.state import ASKING, LOGGED, PAUSED, STALLED, State
 from netgraph.limits import MAX_TIME_PS
-from netgraph.ops.columns import TRANSFER
 
 
 class Model(Kernels):
@@ -25,6 +27,7 @@ class Model(Kernels):
 
 @kernel
 def _advance(state: State, budget: int) -> int:
+    state = by_reference(state)
     while budget > state.counters[LOGGED]:
         now, row, source = peek(state.events)
         if now > MAX_TIME_PS:
@@ -32,8 +35,8 @@ def _advance(state: State, budget: int) -> int:
         if must_pause(state, row, now):
             return STALLED
         drop(state.events, source)
-        budget -= 4 + len(hops_of(state.net, state.out.route[row]))
-        end = _transfer(state, row, now) if state.ops.kind[row] == TRANSFER else run_task(state, row, now)
+        budget -= 4 + len(hops_of(state.net, route_of(state, row)))
+        end = _transfer(state, row, now) if is_transfer(state.ops, row) else run_task(state, row, now)
         if stage_of(state, row) < ASKING:
             finish(state, row, end)
     return PAUSED
@@ -44,5 +47,5 @@ def _transfer(state: State, row: int, now: int) -> int:
     latency, rate, moves, _ = admit(state, row, now)
     if not moves:
         return later(pass_dead_links(state, row, now), latency)
-    hops = hops_of(state.net, state.out.route[row])
+    hops = hops_of(state.net, route_of(state, row))
     return later(send(state, row, now, hops, now, wire_bytes(state.ops, row), rate), latency)

@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import gc
 import hashlib
 import os
 import signal
@@ -17,10 +18,13 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic, overload
 
+from netgraph.engine.compiled.helper_compiler import HelperCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels never allocate, so Numba's reference counting is switched off: it would cost more than the work.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_HELPER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
 # Numba's cache watches only a function's own file, so cached names carry a digest of the engine's files.
 _PACKAGE = Path(__file__).parents[2]
@@ -33,9 +37,14 @@ def record(**fields: str) -> np.dtype[Any]:
     return np.dtype((np.record, np.dtype(list(fields.items()), align=True)))
 
 
+def as_ids(array: Any) -> Any:
+    """Unsigned, which spares the kernels a test for negative indices. Any other layout would compile them again."""
+    return np.require(array, np.int32, ["C", "W"]).view(np.uint32)
+
+
 def inline(function: Function) -> Function:
     """A helper that is compiled into its callers, so that passing it tuples of arrays is free."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
 
 
 @inline
@@ -72,7 +81,7 @@ def view(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that kernels call, too large or too rare to be worth inlining."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_HELPER_OPTIONS)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -126,5 +135,8 @@ def announcing() -> Iterator[None]:
     with ExitStack() as stack, event.install_listener("numba:compile", announcer):
         if usual and threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, announcer.interrupt))
+        if gc.isenabled():  # the compiler makes many objects and frees few, so collecting would only slow it
+            gc.disable()
+            stack.callback(gc.enable)
         yield
     announcer.on_end(None)

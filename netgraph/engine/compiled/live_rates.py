@@ -17,6 +17,7 @@ from netgraph.engine.compiled.maxmin import (
     solve,
     sweep,
 )
+from netgraph.engine.compiled.references import by_reference
 from netgraph.engine.models.fair import DrainingFlow, NewRate
 from netgraph.ops.columns import NONE
 
@@ -74,6 +75,7 @@ def _hops_in(flows: Iterable[DrainingFlow]) -> int:
 @kernel
 def _update(solver: Solver, gone: Array, first_new: int, slots: int, rates: Array, limiting_hops: Array) -> int:
     """A new flow's record has its path, and its limit as a rate. The results are in the order of `solver.changed`."""
+    solver = by_reference(solver)
     for slot in gone:
         remove_flow(solver, unsigned(slot))
     sweep(solver)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from netgraph.arrays import Array, Ragged, blocks, distinct_pairs
+from netgraph.arrays import Array, Ragged, distinct_pairs
 from netgraph.engine.columns import PLAN_COLUMNS
+from netgraph.engine.compiled.dependencies import Dependencies, new_dependencies
 from netgraph.engine.compiled.event_queue import EventQueue, new_event_queue
-from netgraph.engine.compiled.jit import kernel, record
+from netgraph.engine.compiled.jit import as_ids, record
 from netgraph.engine.compiled.selection import Walks, new_walks, with_room_to_walk
 from netgraph.engine.plan import Plan, Timings
 from netgraph.ops.columns import COMPUTE
@@ -34,19 +35,13 @@ CHANGE = record(time="i8", factor="f8", link="i4", kind="i4")
 # The stall that a kernel asks about, and the answer. It then sends the flow again, as far as the next stall.
 STALL = record(start="i8", end="i8", first_hop="i8", last_hop="i8", unsent="f8", cut_at="i8")
 
-# The plan's columns. One that no row sets is empty.
+# The plan's columns. One that no row sets is empty. If `source` is not, they have a row for each distinct op, as do
+# `Timings.route` and `Net.unit_lane`, and are read through `distinct`.
 KERNEL_COLUMNS = [name for name, column in PLAN_COLUMNS.items() if column.in_kernels]
 if TYPE_CHECKING:
     Ops = Any
 else:
-    Ops = namedtuple("Ops", KERNEL_COLUMNS)
-
-
-class Dependencies(NamedTuple):
-    first_successor: Array
-    successors: Array
-    first_awaited: Array
-    finished: Array  # how many of those that a row waits for have finished, where it has several
+    Ops = namedtuple("Ops", [*KERNEL_COLUMNS, "source"])
 
 
 class Net(NamedTuple):
@@ -93,24 +88,19 @@ class State(NamedTuple):
 
 
 def new_state(plan: Plan, log_room: int, changes: Changes) -> State:
-    rows, count = plan.rows, plan.after.rows
-    ops = Ops(*(rows.get(name, np.empty(0, PLAN_COLUMNS[name].dtype)) for name in KERNEL_COLUMNS))
-    first_successor, successors = np.zeros(count + 2, np.uint32), np.empty(len(plan.after.values), np.uint32)
-    offsets = _ids(plan.after.offsets)
-    if len(successors) or not count:  # the empty workload is run to compile every kernel
-        _invert(offsets, _ids(plan.after.values), first_successor, successors)
-    dependencies = Dependencies(first_successor, successors, offsets, np.zeros(count, np.int32))
-    roots = _ids(_roots(offsets))
-    starts = [rows[name][roots] for name in ("at", "delay") if name in rows]
+    rows, source = _distinct_rows(plan)
+    ops = Ops(*(rows.get(name, np.empty(0, PLAN_COLUMNS[name].dtype)) for name in KERNEL_COLUMNS), as_ids(source))
+    (dependencies, roots), count = new_dependencies(plan), plan.after.rows
+    starts = [plan.rows[name][roots] for name in ("at", "delay") if name in rows]
     times = np.sum(starts, axis=0) if starts else np.empty(0, np.int64)
     routes, route = with_room_to_walk(plan.routes, rows, plan.next_hops)
     out = Timings(
-        finish=np.empty(count, np.int64),
+        finish=np.zeros(count, np.int64),
         queued=np.zeros(count, np.int64),
         after=np.zeros(count, np.uint32),
         blocked_by=np.zeros(count, np.int32),
         bottleneck=np.empty(count, np.int32),
-        route=_ids(route.copy() if "choices" in rows else route),
+        route=as_ids(route.copy() if "choices" in rows else route),
         load=np.empty(0),
         sent=np.zeros(count if "balanced" in rows else 0),
     )
@@ -118,12 +108,29 @@ def new_state(plan: Plan, log_room: int, changes: Changes) -> State:
     counters, log = np.zeros(COUNTERS, np.int64), np.empty(log_room, SENDING)
     counters[INTERVAL], counters[NEXT_CHANGE] = 1, changes.timeline["time"][0]
     return State(
-        ops, dependencies, _new_net(plan, routes), out, events, leaving, counters, new_walks(plan), log, changes
+        ops,
+        dependencies,
+        _new_net(plan._replace(rows=rows), routes),
+        out,
+        events,
+        leaving,
+        counters,
+        new_walks(plan),
+        log,
+        changes,
     )
 
 
+def _distinct_rows(plan: Plan) -> tuple[dict[str, Array], Array]:
+    """The columns as plain arrays, and their `source` if ops repeat."""
+    columns: dict[str, Any] = plan.rows
+    if plan.stored_rows is None:
+        return columns, np.empty(0, np.int32)
+    return {name: column.distinct for name, column in columns.items()}, columns["kind"].source
+
+
 def _new_net(plan: Plan, routes: Ragged) -> Net:
-    fabric, unit_lane = plan.fabric, np.zeros(plan.after.rows, np.uint32)
+    fabric, unit_lane = plan.fabric, np.zeros(len(plan.rows["kind"]), np.uint32)
     links = np.zeros(len(fabric.bandwidth), LINK)
     links["bandwidth"], links["latency"], links["resource"] = fabric.bandwidth, fabric.latency, fabric.resource
     computes = np.flatnonzero(plan.rows["kind"] == COMPUTE)
@@ -136,32 +143,4 @@ def _new_net(plan: Plan, routes: Ragged) -> Net:
     resources["chosen"] = resources["first_lane"]
     lanes = np.zeros(len(units) + resources["lanes"].sum(), LANE)
     first_hop = routes.offsets.astype(np.int64, copy=False)
-    return Net(first_hop, _ids(routes.values), links, resources, lanes, unit_lane)
-
-
-def _roots(offsets: Array) -> Array:
-    """The rows that wait for no other."""
-    free = offsets[1:] == offsets[:-1]
-    roots, count = np.empty(np.count_nonzero(free), np.int32), 0
-    for part in blocks(len(free)):
-        found = np.flatnonzero(free[part])
-        roots[count : count + len(found)], count = found + part.start, count + len(found)
-    return roots
-
-
-def _ids(array: Array) -> Array:
-    """Unsigned, which spares the kernels a test for negative indices. Any other layout would compile them again."""
-    return np.require(array, np.int32, ["C", "W"]).view(np.uint32)
-
-
-@kernel
-def _invert(offsets: Array, awaited: Array, first: Array, successors: Array) -> None:
-    """From what each row waits for to who waits for each row, by counting sort."""
-    for row in awaited:
-        first[row + 2] += 1
-    for row in range(2, len(first)):
-        first[row] += first[row - 1]
-    for row in range(len(offsets) - 1):
-        for index in range(offsets[row], offsets[row + 1]):
-            successors[first[awaited[index] + 1]] = row
-            first[awaited[index] + 1] += 1
+    return Net(first_hop, as_ids(routes.values), links, resources, lanes, unit_lane)

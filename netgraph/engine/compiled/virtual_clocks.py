@@ -12,7 +12,7 @@ bind. Otherwise the clock is stopped, and its flows go back to the solver.
 import numpy as np
 
 from netgraph.arrays import Array
-from netgraph.engine.compiled.engine import first_visit, hops_of, new_stamp
+from netgraph.engine.compiled.engine import first_visit, hops_of, new_stamp, route_of
 from netgraph.engine.compiled.event_queue import NEVER
 from netgraph.engine.compiled.fair_flows import due_time, remaining_at, set_due
 from netgraph.engine.compiled.fair_state import BACK_OFF, CLOCK_USES, CLOCKS, NOW, SKIPPED, UNSETTLED, FairState
@@ -73,7 +73,7 @@ def consider_clock(state: State, fair: FairState, slot: int) -> None:
 def clock_to_join(state: State, fair: FairState, slot: int, row: int) -> int:
     """The bottleneck whose clock a new flow can join, or NONE."""
     solver, owner, crosses_it = fair.solver, NONE, False
-    for hop in hops_of(state.net, state.out.route[row]):
+    for hop in hops_of(state.net, route_of(state, row)):
         here = fair.clocks[solver.paths[hop]]
         if solver.shares[solver.paths[hop]].count or (here.users and owner != NONE and owner != here.owner):
             return NONE
@@ -144,7 +144,7 @@ def settle_clocks(state: State, fair: FairState) -> bool:
 @helper
 def stop_clocks(state: State, fair: FairState, row: int) -> bool:
     """Those that own a resource of a new flow. False if the solver needs more room."""
-    for hop in hops_of(state.net, state.out.route[row]):
+    for hop in hops_of(state.net, route_of(state, row)):
         here = fair.clocks[fair.solver.paths[hop]]
         if here.users and not _stop(state, fair, unsigned(here.owner)):
             return False
@@ -171,7 +171,7 @@ def _stop(state: State, fair: FairState, resource: int) -> bool:
 
 @inline
 def _hops(state: State, fair: FairState, slot: int) -> range:
-    return hops_of(state.net, state.out.route[fair.flows[slot].row])
+    return hops_of(state.net, route_of(state, fair.flows[slot].row))
 
 
 @inline

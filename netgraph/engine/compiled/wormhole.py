@@ -42,6 +42,7 @@ from netgraph.engine.compiled.packets import (
     schedule,
     schedule_in_order,
 )
+from netgraph.engine.compiled.references import by_reference
 from netgraph.engine.compiled.selection import UGAL, is_walking, options_of, select, set_cost
 from netgraph.engine.compiled.sending_log import log_sending
 from netgraph.engine.compiled.state import DEADLOCK, FULL, PAUSED, State
@@ -70,6 +71,7 @@ class Model(Kernels):
 
 @kernel
 def _advance(state: State, routers: Routers, budget: int) -> tuple[int, int]:
+    state, routers = by_reference(state), by_reference(routers)
     now = 0
     while True:
         is_stuck = routers.pools[WAITERS].in_use and next_event(routers)[0] == NEVER

@@ -38,7 +38,7 @@ class Transport(NamedTuple):
 
     def ack_times(self, fabric: Fabric, routes: Ragged) -> Array:
         """Picoseconds by route."""
-        return routes.reduce(np.add, fabric.return_latency[routes.values] * self.ack, 0)
+        return routes.reduce_by(np.add, fabric.return_latency * self.ack, 0)
 
 
 def forwarding_times(routes: Ragged, packet: Array, line_rate: Array) -> Array:

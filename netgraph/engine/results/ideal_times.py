@@ -50,8 +50,7 @@ class IdealTimes:
         routes = self.plan.routes
         if len(by_link) and ufunc is np.minimum and by_link.min() == by_link.max():
             return np.where(routes.counts > 0, by_link[0], empty)
-        pieces = map(routes.block, row_blocks(routes.offsets))
-        return np.concatenate([[], *(piece.reduce(ufunc, by_link[piece.values], empty) for piece in pieces)])
+        return routes.reduce_by(ufunc, by_link, empty)
 
     @cached_property
     def _hops_by_bandwidth(self) -> dict[float, Array]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from netgraph.arrays import BLOCK, Array, blocks, row_blocks
+from netgraph.engine.distinct_ops import RepeatedColumn
 from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan, Timings
@@ -91,6 +93,12 @@ class Run:
     def route_totals(self) -> tuple[Array, Array]:
         """Bytes and flows on each route."""
         size, flows = np.zeros((2, self.plan.routes.rows), np.int64)
+        if isinstance(column := self.rows["route"], RepeatedColumn):
+            kind, amount = (cast(RepeatedColumn, self.rows[name]).distinct for name in ("kind", "amount"))
+            copies = column.copies() * (kind == TRANSFER)
+            np.add.at(size, column.distinct, amount * copies)
+            np.add.at(flows, column.distinct, copies)
+            return size, flows
         for _, route, amount in self._flows():
             np.add.at(size, route, amount)
             np.add.at(flows, route, 1)
@@ -126,10 +134,11 @@ class Run:
 
     def times(self, ops: Array) -> tuple[Array, Array, Array]:
         """Ready, start and finish of ops. A split transfer starts with its first part and ends with its last."""
-        first = last = ops
-        if (ids := self.rows.get("op_id")) is not None:
-            first, last = np.searchsorted(ids, ops), np.searchsorted(ids, ops, "right") - 1
-        return *self.row_times(first)[:2], self.finish[last]
+        first = np.searchsorted(self.rows["op_id"], ops) if "op_id" in self.rows else ops
+        return *self.row_times(first)[:2], self.finishes(ops)
+
+    def finishes(self, ops: Array) -> Array:
+        return self.finish[np.searchsorted(self.rows["op_id"], ops, "right") - 1 if "op_id" in self.rows else ops]
 
     def row_times(self, rows: Array | slice) -> tuple[Array, Array, Array]:
         """Ready, start and finish of rows."""

@@ -54,7 +54,7 @@ def _summary(run: Run) -> Summary:
     if run.changes_in_run:
         _add_events(run, summary)
     for report in run.annotations.reporters.values():
-        report(Outcome(run.times, run.fabric, run.sharing), summary)
+        report(Outcome(run.times, run.fabric, run.sharing, run.finishes), summary)
     return summary
 
 

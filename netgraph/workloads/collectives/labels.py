@@ -40,7 +40,7 @@ def _ranges_by_group(request: CollectiveRequest, first_op: int, exits: Array) ->
     work, rows = request.work, np.arange(len(request.groups))[:, None]
     group_of_node = np.full(len(work.fabric.labels) + 1, NONE, np.int32)  # so that index NONE gives NONE
     group_of_node[request.groups] = rows
-    group = group_of_node[work.column("src")[first_op:]]
+    group = group_of_node[work.column("src", first_op)]
     group[exits - first_op] = rows
     ends = np.append(np.flatnonzero(group[1:] != group[:-1]) + 1, len(group)).astype(np.int32)
     return ends, group[ends - 1]

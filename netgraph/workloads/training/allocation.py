@@ -70,7 +70,7 @@ def default_layout(
 
 def _concurrent_jobs(work: Workload, after: Array) -> dict[str, Allocation]:
     """The earlier jobs that may still run when the ops `after` finish: those whose exits they do not all follow."""
-    jobs, awaited, seen = dict(work.annotations.allocations), work.after, np.zeros(len(work), bool)
+    jobs, awaited, seen = dict(work.annotations.allocations), work.compact_after, np.zeros(len(work), bool)
     frontier = np.unique(after)
     while jobs:
         frontier = frontier[(frontier >= min(job.exits.min() for job in jobs.values())) & ~seen[frontier]]

@@ -14,13 +14,15 @@ from netgraph.workloads.training.cursor import StageCursor
 from netgraph.workloads.training.layout import Layout
 from netgraph.workloads.training.report import Timeline
 from netgraph.workloads.training.schedules import Pass, Turn, in_causal_order
-from netgraph.workloads.training.size import checked_size
+from netgraph.workloads.training.size import check_size
 from netgraph.workloads.training.stages import Job, Stage
 from netgraph.workloads.training.tasks import Receive, Task
 
+_OPTIMIZER_OPS = 16  # for each rank, with folded rings
 
-def add_iteration(work: Workload, job: Job, entries: Array) -> tuple[Array, list[Timeline]]:
-    """Add the job's ops after `entries`. Returns each rank's last op, shaped alike, and each stage's timeline."""
+
+def add_iteration(work: Workload, job: Job, entries: Array) -> tuple[Array, list[list[Timeline]]]:
+    """Add the job's ops after `entries`. Returns each rank's last op, shaped alike, and each stage's timelines."""
     layout = job.layout
     stages = [Stage(work, job, index) for index in range(layout.pp)]
 
@@ -31,11 +33,9 @@ def add_iteration(work: Workload, job: Job, entries: Array) -> tuple[Array, list
         activity = turn[0].phase if len(turn) == 1 else "overlapped"
         return record(stages[turn[0].chunk % layout.pp], activity, tuple(passes.turn_tasks(layout, turn)))
 
-    ops = checked_size(work, job)
-    work.expect(ops * 5 // 4, "the training step")  # with some to spare, since to grow the table is to copy it
-
+    check_size(work, job)
     writer, chunks = BlockWriter(work), layout.chunks
-    pieces: list[list[tuple[Array, Array]]] = [[] for _ in stages]  # of each stage's timeline
+    timelines: list[list[Timeline]] = [[] for _ in stages]
     latest = [(row, row) for row in entries]
     in_flight: dict[Pass, Array] = {}
     copies: dict[Turn, dict[Turn, int]] = defaultdict(dict)  # by template, the first op of each turn
@@ -43,13 +43,13 @@ def add_iteration(work: Workload, job: Job, entries: Array) -> tuple[Array, list
         template = tuple(passes.template(layout, one) for one in turn)
         index, (block, timeline) = turn[0].chunk % layout.pp, recorded(template)
         inputs = [in_flight.pop(source) for one in turn if (source := one.source(chunks))]
-        ids = writer.add(block, *latest[index], *inputs)
-        copies[template][turn] = ids[block.inputs]
-        (main, background), *sent = ids[block.outputs]
+        copy = writer.add(block, *latest[index], *inputs)
+        copies[template][turn] = int(copy.first_op[0])
+        (main, background), *sent = copy.ids(block.outputs.ravel()).reshape(block.outputs.shape)
         latest[index] = main, background
         in_flight.update(zip((one for one in turn if one.sends(chunks)), map(np.ravel, sent), strict=True))
-        pieces[index].append((timeline.causes, ids[timeline.ops]))
-    writer.flush()
+        timelines[index].append(timeline._replace(copy=copy))
+    writer.flush(further_ops=_OPTIMIZER_OPS * entries.size)
     for template, first_ops in copies.items():
         _label_collectives(work, layout, recorded(template)[0], template, first_ops)
 
@@ -60,9 +60,9 @@ def add_iteration(work: Workload, job: Job, entries: Array) -> tuple[Array, list
         _sum_tied_gradients(cursors[0], cursors[-1])
     for index, cursor in enumerate(cursors):
         cursor.run(passes.optimizer_tasks(layout, index))
-        pieces[index].append(cursor.timeline())
+        timelines[index].append(cursor.timeline())
     exits = np.stack([cursor.joined() for cursor in cursors])
-    return exits, [Timeline(*map(np.concatenate, zip(*own, strict=True))) for own in pieces]
+    return exits, timelines
 
 
 def _record(stage: Stage, activity: str, tasks: tuple[Task, ...]) -> tuple[OpBlock, Timeline]:

@@ -1,12 +1,14 @@
 """A job's figures for the summary: where its ranks' time went, and what they achieved."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netgraph.arrays import BLOCK, Array, blocks
-from netgraph.ops.annotations import Outcome, Summary, Times
+from netgraph.ops.annotations import Outcome, Summary
+from netgraph.ops.block import Copies
 from netgraph.units import PS_PER_NS, format_bytes, format_flops, format_ns
 from netgraph.workloads.training import passes
 from netgraph.workloads.training.layout import Layout
@@ -21,6 +23,10 @@ class Timeline(NamedTuple):
 
     causes: Array  # into `CAUSES`
     ops: Array  # a row for each wait, and a column for each rank
+    copy: Copies | None = None  # of a block; then `ops` holds the block's own ids
+
+    def op_ids(self) -> Array:
+        return self.copy.ids(self.ops.ravel()).reshape(self.ops.shape) if self.copy else self.ops
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,12 @@ class JobReport:
     memory_bytes: int
     entries: Array
     exits: Array
-    timelines: list[Timeline]
+    timelines: list[list[Timeline]]  # by stage, in order
 
     def __call__(self, outcome: Outcome, summary: Summary) -> None:
-        layout, ranks, times = self.layout, self.entries.size, outcome.times
-        start, end = int(times(self.entries.ravel())[2].min()), int(times(self.exits.ravel())[2].max())
-        spent = dict(zip(CAUSES, (self._spent(times, start, end) / ranks / PS_PER_NS).tolist(), strict=True))
+        layout, ranks, finishes = self.layout, self.entries.size, outcome.finishes
+        start, end = int(finishes(self.entries).min()), int(finishes(self.exits).max())
+        spent = dict(zip(CAUSES, (self._spent(finishes, start, end) / ranks / PS_PER_NS).tolist(), strict=True))
         time_ns = (end - start) / PS_PER_NS
         forward, backward = passes.flops(layout, "forward"), passes.flops(layout, "backward")
         in_passes = sum(spent[cause] for cause in ("compute", "tp", "cp", "ep"))
@@ -62,16 +68,17 @@ class JobReport:
         summary["steps"][self.name].update(figures)
         summary["details"] += _rows(self.name, figures)
 
-    def _spent(self, times: Times, start: int, end: int) -> Array:
+    def _spent(self, finishes: Callable[[Array], Array], start: int, end: int) -> Array:
         """Picoseconds by cause, over all ranks. A rank's clock moves to each op's finish unless it is past it."""
         spent = np.zeros(len(CAUSES))
-        for (causes, ops), entries in zip(self.timelines, self.entries, strict=True):
-            clock = times(entries)[2]
+        for timelines, entries in zip(self.timelines, self.entries, strict=True):
+            clock = finishes(entries)
             spent[CAUSES.index("idle")] += (clock - start).sum(dtype=float)
-            for rows in blocks(len(ops), BLOCK // len(entries) + 1):
-                finish = times(ops[rows].ravel())[2].reshape(-1, len(entries))
-                clocks = np.maximum.accumulate(np.vstack([clock, finish]))
-                np.add.at(spent, causes[rows], np.diff(clocks, axis=0).sum(axis=1, dtype=float))
+            for group in blocks(len(timelines), BLOCK // max(one.ops.size for one in timelines) + 1):
+                ops = np.concatenate([one.op_ids() for one in timelines[group]])
+                clocks = np.maximum.accumulate(np.vstack([clock, finishes(ops)]))
+                causes = np.concatenate([one.causes for one in timelines[group]])
+                np.add.at(spent, causes, np.diff(clocks, axis=0).sum(axis=1, dtype=float))
                 clock = clocks[-1]
             spent[CAUSES.index("idle")] += (end - clock).sum(dtype=float)
         return spent

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
+from netgraph.limits import BYTES_PER_REPEATED_OP, BYTES_PER_TRAINING_OP
 from netgraph.ops.workload import Workload
 from netgraph.workloads.training import passes
 from netgraph.workloads.training.layout import Layout
@@ -11,12 +12,9 @@ from netgraph.workloads.training.schedules import DIRECTION, Pass
 from netgraph.workloads.training.stages import Job, Stage, traffic_of
 from netgraph.workloads.training.tasks import CollectiveTask, Compute, Receive, Send, Task
 
-# Of a whole run at its peak, measured. A job's ops set more columns, and wait for more, than most.
-_BYTES_PER_OP = 140
 
-
-def checked_size(work: Workload, job: Job) -> int:
-    """About how many ops the job will add. Raises a LimitError if they would not fit."""
+def check_size(work: Workload, job: Job) -> None:
+    """Raises a LimitError if the job's ops would not fit."""
     scratch = work.draft().copy()  # so that nothing of the samples stays in the workload
     first = Stage(scratch, job, 0)
 
@@ -27,7 +25,7 @@ def checked_size(work: Workload, job: Job) -> int:
         return len(first.record(scratch.draft(), task, groups[:1])) * len(groups)
 
     ops: Counter[str] = Counter()  # by kind of traffic
-    folds_tp = False
+    distinct, folds_tp = 0, False
     for index in range(job.layout.pp):
         stage = Stage(scratch, job, index)
         for tasks, times in _task_lists(job.layout, index):
@@ -37,11 +35,13 @@ def checked_size(work: Workload, job: Job) -> int:
                     own = ops_in(CollectiveTask(task.group, task.kind, task.size)) + beside * len(stage.nodes)
                     folds_tp |= task.repeats > 1
                     ops[traffic_of(task)] += own * count * times
+                    distinct += own * count
                 elif isinstance(task, Compute | Send | Receive):
                     ops["other"] += len(stage.nodes) * count * times
+                    distinct += len(stage.nodes) * count
     advice = _advice(job, max(ops, key=ops.__getitem__), folds_tp)
-    work.check_fits(ops.total(), "the training step", advice, _BYTES_PER_OP)
-    return ops.total()
+    needed = distinct * BYTES_PER_TRAINING_OP + (ops.total() - distinct) * BYTES_PER_REPEATED_OP
+    work.check_fits(ops.total(), "the training step", advice, needed / ops.total())
 
 
 def _task_lists(layout: Layout, stage: int) -> Iterator[tuple[list[Task], int]]:
