@@ -32,7 +32,8 @@ Arguments = ParamSpec("Arguments")
 Derived = TypeVar("Derived")
 
 NODE_KINDS = ("compute", "switch", "memory")
-LINK_EVENTS = "capacity_events"  # of an edge: the start and end in picoseconds, and the factor, of each of its events
+# Of an edge: the start, end and factor of each of its events. Topology files store it, so it names its unit.
+LINK_EVENTS = "capacity_events_ps"
 _OWN_EDGE_KEYS = {*EDGE_COLUMNS, "own_resource", "own_member", "borrowed_nic", UNITS_GIVEN}
 
 
