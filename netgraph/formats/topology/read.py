@@ -24,7 +24,7 @@ TOPOLOGY_FORMATS.entries |= {
     "simai": Format(simai.read_simai_topology, simai.is_simai_topology, ("ns3", "ns_3")),
     "table": table_format(table.read_link_table, table.LINK_COLUMNS),
     "edgelist": Format(
-        edge_list.read_edge_list, edge_list.is_edge_list, ("edge_list", "networkx"), edge_list.edge_list_resemblance
+        edge_list.read_edge_list, edge_list.is_edge_list, ("edge_list",), edge_list.edge_list_resemblance
     ),
 }
 
