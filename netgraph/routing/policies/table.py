@@ -13,7 +13,7 @@ from netgraph.arrays import Array, distinct_pairs, weighted_choice
 from netgraph.errors import InputError
 from netgraph.files import PathLike, locate
 from netgraph.routing.candidates import drawn, repeated
-from netgraph.routing.next_hops import flow_error, follow_next_hops
+from netgraph.routing.policies.table_paths import flow_error, follow_next_hops
 from netgraph.routing.strategy import ROUTINGS, Assignment, Candidates, Demand, Strategy
 from netgraph.tabular.cells import label_of
 from netgraph.tabular.headers import TableColumn

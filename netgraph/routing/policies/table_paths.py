@@ -1,4 +1,4 @@
-"""Following a hop-by-hop routing function from each flow's source to its destination."""
+"""The paths of the `table` policy: following its next hops from each flow's source to its destination."""
 
 from collections.abc import Callable
 
