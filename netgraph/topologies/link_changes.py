@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,11 @@ from netgraph.limits import MAX_TIME_PS
 from netgraph.topologies.fabric import LINK_EVENTS, Fabric, per_fabric
 from netgraph.units import to_factor, to_ps
 
-Spell: TypeAlias = tuple[int, float, float]  # start, end or infinity, and factor
+
+class LinkEvent(NamedTuple):
+    start: int  # picoseconds
+    end: float  # infinity if it is for good
+    factor: float
 
 
 class LinkChanges(NamedTuple):
@@ -55,12 +59,12 @@ def reroute_delay(fabric: Fabric) -> int | None:
 
 @per_fabric
 def link_changes(fabric: Fabric) -> LinkChanges:
-    failures: dict[int, tuple[Spell, ...]] = {}  # by link
-    slowdowns: dict[int, set[Spell]] = defaultdict(set)  # by resource
-    for link, spells in _spells(fabric).items():
-        failures[link] = tuple(spell for spell in spells if not spell[2])
-        slowdowns[fabric.resource[link]].update(spell for spell in spells if spell[2])
-    steps = cache(lambda spells: list(_least_factors(spells)))  # a switch's links all have the same
+    failures: dict[int, tuple[LinkEvent, ...]] = {}  # by link
+    slowdowns: dict[int, set[LinkEvent]] = defaultdict(set)  # by resource
+    for link, events in _events_by_link(fabric).items():
+        failures[link] = tuple(event for event in events if event.factor == 0)
+        slowdowns[fabric.resource[link]].update(event for event in events if event.factor > 0)
+    steps = cache(lambda events: list(_least_factors(events)))  # a switch's links all have the same
     changes = []
     for link in np.flatnonzero(np.isin(fabric.resource, list(slowdowns))).tolist() if slowdowns else ():
         own = frozenset(chain(failures.get(link, ()), slowdowns[fabric.resource[link]]))
@@ -72,16 +76,16 @@ def link_changes(fabric: Fabric) -> LinkChanges:
 def lasting_factors(fabric: Fabric) -> Array:
     """By link, the slowdown that it has from time 0 and for good. Routes are planned with it, as with a fault."""
     factors = np.ones(len(fabric.resource_link))
-    for link, spells in _spells(fabric).items():
-        lasting = [factor for start, end, factor in spells if factor and (start, end) == (0, math.inf)]
+    for link, events in _events_by_link(fabric).items():
+        lasting = [factor for start, end, factor in events if factor and (start, end) == (0, math.inf)]
         factors[fabric.resource[link]] = min([factors[fabric.resource[link]], *lasting])
     return factors[fabric.resource]
 
 
 @per_fabric
-def _spells(fabric: Fabric) -> dict[int, list[Spell]]:
+def _events_by_link(fabric: Fabric) -> dict[int, list[LinkEvent]]:
     """By link, its events. They are checked here, since a graph may come from a file."""
-    found, checked = {}, cache(_spell)
+    found, checked = {}, cache(_checked_event)
     for link, events in enumerate(fabric.link_events):
         if events is not None:
             with context(f"edge {fabric.link_name(link)}"):
@@ -92,16 +96,17 @@ def _spells(fabric: Fabric) -> dict[int, list[Spell]]:
     return found
 
 
-def _spell(start: Any, end: Any, factor: Any) -> Spell:
+def _checked_event(start: Any, end: Any, factor: Any) -> LinkEvent:
     start = check_count("an event's start", start, 0, MAX_TIME_PS)
-    return start, math.inf if end is None else check_count("an event's end", end, 0), to_factor(factor, "its factor")
+    end = math.inf if end is None else check_count("an event's end", end, 0)
+    return LinkEvent(start, end, to_factor(factor, "its factor"))
 
 
-def _least_factors(spells: frozenset[Spell]) -> Iterator[tuple[int, float]]:
-    """Each time at which the least factor of the spells under way changes, and the new factor."""
-    waiting, current = sorted(spells, reverse=True), 1.0
+def _least_factors(events: frozenset[LinkEvent]) -> Iterator[tuple[int, float]]:
+    """Each time at which the least factor of the events under way changes, and the new factor."""
+    waiting, current = sorted(events, reverse=True), 1.0
     under_way: list[tuple[float, float]] = [(1.0, math.inf)]  # a heap of factors and ends
-    for time in sorted({int(time) for spell in spells for time in spell[:2] if time <= MAX_TIME_PS}):
+    for time in sorted({int(time) for event in events for time in (event.start, event.end) if time <= MAX_TIME_PS}):
         while waiting and waiting[-1][0] <= time:
             _, end, factor = waiting.pop()
             heapq.heappush(under_way, (factor, end))
