@@ -104,7 +104,7 @@ def emit(
     if ranks == 1:
         return work.append(groups.shape, after, kind=WAIT, src=groups)
     add_notes(work, "deepep")
-    model = Timing(work.fabric)
+    model = DeepEPCostModel(work.fabric)
     work.annotations.assume(model.has_same_layout, "deepep's merging of flows")
     sizes = np.broadcast_to(size if np.ndim(size) else size / ranks, (len(groups), ranks, ranks))
     layouts: dict[tuple[bytes, bytes, int], list[int]] = {}
@@ -189,7 +189,7 @@ def _timing(fabric: Fabric, src: Array, dst: Array) -> dict[str, Array]:
 
 
 @dataclass(frozen=True)
-class Timing:
+class DeepEPCostModel:
     """The cost model of the flows that were made for one fabric."""
 
     fabric: Fabric
