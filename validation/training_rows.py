@@ -197,7 +197,7 @@ def _software(row: Row) -> dict[str, Any]:
     has_fusions = bool(re.search("mega|nemo|mcore|hai.llm", framework)) and _year(row) >= 2022
     recompute = row.get("recompute", "").lower() or "none"
     overlap = bool(_number(row, "dp_overlap", 1))
-    # NCCL carries the tokens unless a row says otherwise. Megatron-Bridge's recipes are taken to use DeepEP or its kin.
+    # NCCL carries the tokens unless a row says otherwise. Megatron-Bridge's recipes are taken to use DeepEP.
     experts: str | dict[str, Any] = "nccl"
     if _says(row, r"deep.?ep|hybrid.?ep|bridge|hai.llm|dual.?pipe"):
         experts = {"kind": "deepep", "fp8": False} if stack in ("nemo", "megatron") else "deepep"
