@@ -1,9 +1,13 @@
 """Tables and notes for people, in plain text and in HTML."""
 
 import html
-from collections.abc import Iterable, Mapping
+import json
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 
 Rows = list[list[str]]  # of a table with a header, the first is the header
+
+_WIDTH = 100  # of sentences; tables are as wide as they need to be
 
 
 def printable(text: object, most: int | None = None) -> str:
@@ -12,12 +16,42 @@ def printable(text: object, most: int | None = None) -> str:
     return shown if most is None or len(shown) <= most else f"{shown[: most // 2]}…{shown[-(most // 2 - 1) :]}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Such as "1 link" or "2 links". Give the `plural` if it is irregular, or if a verb must agree too."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
+
+
+def spread(least: str, most: str) -> str:
+    """A range of two formatted figures, or nothing if they read the same."""
+    return "" if least == most else f"{least} to {most}"
+
+
+def wrapped(sentences: str) -> str:
+    """For a terminal. Names and paths are never broken."""
+    return textwrap.fill(
+        printable(sentences), _WIDTH, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+    )
 
 
 def with_options(name: str, options: Mapping[str, object]) -> str:
     return f"{name}({', '.join(f'{key}={value}' for key, value in options.items())})" if options else name
+
+
+def in_one_key_order(cells: Sequence[str]) -> list[str]:
+    """Cells that hold JSON mappings or lists, with all keys in the order first seen. Other cells stay as they are."""
+    places: dict[str, int] = {}
+
+    def ordered(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        return dict(sorted(pairs, key=lambda pair: places.setdefault(pair[0], len(places))))
+
+    def rewritten(cell: str) -> str:
+        try:
+            value = json.loads(cell, object_pairs_hook=ordered)
+        except ValueError:
+            return cell
+        return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else cell
+
+    return list(map(rewritten, cells))
 
 
 def without_empty_columns(rows: Rows) -> Rows:
@@ -35,7 +69,7 @@ def aligned(rows: Rows, numbers: bool = True) -> str:
 
 
 def with_notes(paragraphs: Iterable[str], notes: Iterable[str]) -> str:
-    return "\n\n".join([*paragraphs, *(f"Note: {note}" for note in notes)])
+    return "\n\n".join([*paragraphs, *(wrapped(f"Note: {note}") for note in notes)])
 
 
 def html_table(rows: Rows, header: bool = True) -> str:

@@ -20,12 +20,19 @@ from netgraph.trace.result import Result
 from netgraph.trace.schema import numbers
 from netgraph.units import PS_PER_NS, PS_PER_S, nearest
 
+_DTYPES = {pa.from_numpy_dtype(dtype): dtype for dtype in map(np.dtype, np.typecodes["AllInteger"] + "fd")}
+
 
 def numbers_of(column: pa.Array, missing: float = NONE) -> Array:
-    """An Arrow column of numbers in NumPy. `to_numpy` and `pa.scalar` would import pandas where it is installed."""
+    """An Arrow column of numbers in NumPy. It is read-only, and nulls become `missing`.
+
+    `to_numpy` and `pa.scalar` would import pandas where it is installed, and DLPack warns with NumPy 2.0.
+    """
     if column.null_count:
         column = column.fill_null(numbers(np.array([missing]), column.type)[0])
-    return np.from_dlpack(column)
+    dtype = _DTYPES[column.type]
+    data = memoryview(column.buffers()[1] or b"").toreadonly()
+    return np.frombuffer(data, dtype, len(column), column.offset * dtype.itemsize)
 
 
 def _codes_of(column: pa.Array, names: dict[str, int]) -> Array:

@@ -11,17 +11,29 @@ from typing import Annotated, Any
 import typer
 
 from netgraph.cli.common import AsJson, show
+from netgraph.engine.models import SHARING_MODELS
 from netgraph.errors import InputError, check_choice
 from netgraph.files import replacing
+from netgraph.formats.topology.read import TOPOLOGY_FORMATS, read_topology
+from netgraph.formats.workload.read import WORKLOAD_FORMATS, read_workload
 from netgraph.registry import parameters
 from netgraph.routing.strategy import ROUTINGS
 from netgraph.text import aligned
+from netgraph.topologies import with_events, with_faults, with_memories
 from netgraph.topologies.builder import TOPOLOGIES
 from netgraph.workloads.collectives.algorithm import ALGORITHMS, Algorithm
 from netgraph.workloads.collectives.schedule import KINDS
 from netgraph.workloads.steps import STEPS
 
-FAMILIES = {"topologies": TOPOLOGIES, "routing": ROUTINGS, "workloads": STEPS}
+FAMILIES = {"topologies": TOPOLOGIES, "routing": ROUTINGS, "sharing": SHARING_MODELS, "workloads": STEPS}
+
+_SCENARIO_KEYS: dict[str, Callable[..., Any]] = {
+    "faults": with_faults,
+    "events": with_events,
+    "memories": with_memories,
+}
+# By the key that takes the file: the formats, and the function whose docstring has their options.
+_FILE_FORMATS = {"topology": (TOPOLOGY_FORMATS, read_topology), "workload": (WORKLOAD_FORMATS, read_workload)}
 
 _SUPPLIED = ("work", "graph", "rng")  # by netgraph, not by the scenario
 _PARAMETERS = re.compile(r"(?<=^Parameters\n-{10}\n).*?(?=^\w[\w ]*\n-+\n|\Z)", re.MULTILINE | re.DOTALL)
@@ -29,15 +41,18 @@ _ENTRY = re.compile(r"^(?P<names>[\w*][^:\n]*)(?P<type>.*)(?P<description>(?:\n+
 
 
 def list_kinds(
-    name: Annotated[str | None, typer.Argument(help="topologies, routing, workloads, algorithms, or one kind.")] = None,
+    name: Annotated[str | None, typer.Argument(help="A family, such as routing, or one kind, such as mesh.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the topologies, routing policies, workload steps and collective algorithms, or describe one."""
+    """List the topologies, policies, sharing models, steps, algorithms and file formats, or describe one."""
     kinds = {
         family: {kind: _describe_function(registry.find(kind)) for kind in registry.names()}
         for family, registry in FAMILIES.items()
     }
     kinds["algorithms"] = {kind: _describe_algorithm(ALGORITHMS.find(kind)) for kind in ALGORITHMS.names()}
+    kinds["scenario_keys"] = {key: _describe_function(function) for key, function in _SCENARIO_KEYS.items()}
+    for key, (formats, reader) in _FILE_FORMATS.items():
+        kinds[f"{key}_files"] = {kind: _describe_format(key, kind, reader) for kind in formats.names()}
     whole_families = name is None or name in kinds
     if name is not None:
         check_choice("kind", name, dict.fromkeys([*kinds, *(kind for found in kinds.values() for kind in found)]))
@@ -81,7 +96,15 @@ def _describe_function(function: Callable[..., Any]) -> dict[str, Any]:
 def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
     function = algorithm.function
     kinds = "every collective" if set(algorithm.kinds) == set(KINDS) else ", ".join(algorithm.kinds)
-    return _described(f"For {kinds}.\n\n{inspect.getdoc(function) or ''}", parameters(function, 1))
+    options = parameters(function, 1)
+    options.pop("root", None)  # it comes from the step
+    return _described(f"For {kinds}.\n\n{inspect.getdoc(function) or ''}", options)
+
+
+def _describe_format(key: str, kind: str, reader: Callable[..., Any]) -> dict[str, Any]:
+    about = _describe_function(reader)
+    usage = f"Write `{key}: {{file: PATH, format: {kind}}}`. See docs/reference/{key}-files.md."
+    return about | {"help": f"{usage}\n\n{about['help']}"}
 
 
 def _described(text: str, given: dict[str, inspect.Parameter]) -> dict[str, Any]:

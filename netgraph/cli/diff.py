@@ -16,7 +16,7 @@ def diff(
     out: Annotated[Path | None, out_option("FILE", "Also write a report, as a web page.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what differs between two traces: settings, critical paths, steps, collectives and links."""
+    """Say what differs between two traces: settings, critical paths, steps, flow times, collectives and links."""
     difference = ng.diff(a, b)
     show(difference, difference.summary(), as_json)
     if out:

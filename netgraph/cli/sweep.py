@@ -10,7 +10,7 @@ import typer
 
 from netgraph.cli.common import AsJson, Changes, ScenarioFile, changed_scenario, out_option, show, working
 from netgraph.errors import InputError
-from netgraph.text import aligned, counted
+from netgraph.text import aligned, counted, in_one_key_order
 from netgraph.units import format_ns
 
 _MOST_ROWS = 24
@@ -46,22 +46,24 @@ def sweep(
         raise InputError(f"every point failed, so nothing was written; the first said: {failed[0]['error']}")
     data = [row | {"steps": row["steps"] and json.loads(row["steps"])} for row in rows]
     more = f", of which the first {_MOST_ROWS} are shown" if len(rows) > _MOST_ROWS else ""
-    show(f"{_table(rows, keys)}\n\n{len(rows):,} points{more}: {folder / 'summary.parquet'}", data, as_json)
+    show(f"{_table(rows, keys)}\n\n{counted(len(rows), 'point')}{more}: {folder / 'summary.parquet'}", data, as_json)
     if failed:
         stale = sum(row["stale"] for row in failed)
-        kept = f"; the earlier results of {stale:,} are kept, marked as stale" if stale else ""
+        kept = f"; the earlier results of {counted(stale, 'point')} are kept, marked as stale" if stale else ""
         first = f"Point {failed[0]['point']}: {failed[0]['error']}"
         print(f"{counted(len(failed), 'point')} failed{kept}. {first}", file=sys.stderr)
 
 
 def _table(rows: list[dict[str, Any]], keys: list[str]) -> str:
     lines = [["point", *keys, "makespan", "mean flow", "switch ports"]]
-    for row in rows[:_MOST_ROWS]:
+    shown = rows[:_MOST_ROWS]
+    columns = [in_one_key_order([str(row[key]) for row in shown]) for key in ("point", *keys)]
+    for row, *values in zip(shown, *columns, strict=True):
         figures = ["failed (stale)" if row["stale"] else "failed", "", ""]
         if not row["error"]:
             mean = "" if row["mean_flow_ns"] is None else format_ns(row["mean_flow_ns"])
             makespan = format_ns(row["makespan_ns"]) + (" (stale)" if row["stale"] else "")
             figures = [makespan, mean, f"{row['switch_ports']:,}"]
-        lines.append([str(row[key]) for key in ("point", *keys)] + figures)
+        lines.append(values + figures)
     ports_differ = len({row["switch_ports"] for row in rows if not row["error"]}) > 1
     return aligned(lines if ports_differ else [line[:-1] for line in lines])

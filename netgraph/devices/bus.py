@@ -24,6 +24,7 @@ from netgraph.engine.results.run import Run
 from netgraph.errors import InputError, check_choice, check_count, check_flag, shown
 from netgraph.limits import MAX_TIME_PS, past_the_clock
 from netgraph.ops.annotations import Outcome, Summary
+from netgraph.text import counted
 from netgraph.trace.result import Source
 from netgraph.units import PS_PER_NS, Quantity, format_ns, to_bytes, to_ps, to_rate, to_seconds
 
@@ -385,7 +386,9 @@ def _report(transfers: Sequence[BusTransfer], _: Outcome, summary: Summary) -> N
     totals = {f"{name}_ns": float(sum(getattr(one, name) for one in transfers)) for name in STATISTICS}
     summary["bus"] = {"transfers": len(transfers), **totals}
     mean = sum(one.completion - one.submission for one in transfers) / len(transfers)
-    summary["details"].append(["host buses", f"{len(transfers):,} transfers, {format_ns(mean)} each on average"])
+    summary["details"].append(
+        ["host buses", f"{counted(len(transfers), 'transfer')}, {format_ns(mean)} each on average"]
+    )
 
 
 def _ticks(ps: int) -> float:

@@ -15,6 +15,7 @@ from netgraph.engine.interactive.events import Causes, OpEvent, causes_of
 from netgraph.engine.interactive.network import Network
 from netgraph.errors import InputError, check_choice, check_count, check_flag, shown
 from netgraph.ops.columns import DEFAULT_STEP, NONE
+from netgraph.text import counted
 from netgraph.units import PS_PER_S, Quantity, to_bytes, to_ps, to_seconds
 
 SEND_LATENCY = "6 us"
@@ -232,7 +233,7 @@ class Endpoint:
             lambda _, causes: enqueue(causes),
             lambda _: (
                 f"{self._name_of(message.src)} waits for {self._name_of(message.dst)} to post a receive for its "
-                f"rendezvous send of {message.size:,} bytes with tag {tag}"
+                f"rendezvous send of {counted(message.size, 'byte')} with tag {tag}"
             ),
         )
         return done
@@ -272,7 +273,7 @@ class Endpoint:
         def describe(has: int) -> str:
             others = self._unclaimed(src, dst)
             return (
-                f"{self._name_of(dst)} waits for {size:,} bytes from {self._name_of(src)} with tag {tag}, "
+                f"{self._name_of(dst)} waits for {counted(size, 'byte')} from {self._name_of(src)} with tag {tag}, "
                 f"and has {has:,}{f' (unclaimed from that rank: {others})' if others else ''}"
             )
 
@@ -436,7 +437,7 @@ class Endpoint:
         """Bytes that came under other tags, which is the usual mistake."""
         pair = self.context, int(self._nodes[src]), int(self._nodes[dst])
         waiting = [(key[3], channel.unclaimed) for key, channel in self._messaging.channels.items() if key[:3] == pair]
-        found = [f"{sum(size for size, _ in sizes):,} bytes with tag {tag}" for tag, sizes in waiting if sizes]
+        found = [f"{counted(sum(size for size, _ in sizes), 'byte')} with tag {tag}" for tag, sizes in waiting if sizes]
         return ", ".join(found[:3])
 
     def _name_of(self, rank: int) -> str:

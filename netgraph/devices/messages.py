@@ -14,6 +14,7 @@ from netgraph.engine.interactive.events import Causes
 from netgraph.engine.interactive.port import DevicePort
 from netgraph.engine.results.run import Run
 from netgraph.errors import InputError, check_count, check_flag, shown
+from netgraph.text import counted
 from netgraph.trace.result import Source
 
 
@@ -159,7 +160,7 @@ class Messaging:
         traffic = {names[n]: {"bytes_sent": self.sent[n], "bytes_received": self.received[n]} for n in nodes}
         run.annotations.reporters[self] = lambda _, summary: summary.update(endpoints=traffic)
         if unclaimed := sum(size for channel in self.channels.values() for size, _ in channel.unclaimed):
-            run.annotations.note(f"{unclaimed:,} bytes reached endpoints that posted no receive for them.")
+            run.annotations.note(f"{counted(unclaimed, 'byte')} reached endpoints that posted no receive for them.")
 
 
 def messaging_of(net: DevicePort) -> Messaging:

@@ -19,6 +19,7 @@ from netgraph.registry import check_options, name_of, users_code
 from netgraph.routing.channel_classes import ANY, HopClasses
 from netgraph.routing.strategy import Assignment, Candidates, Demand, Strategy, calling
 from netgraph.routing.users_classes import counted_over_fabric
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric, per_fabric
 
 
@@ -117,7 +118,9 @@ def _given_path(fabric: Fabric, path: Any, src: int, dst: int) -> GivenPath:
     nodes, classes = fabric.path(path["path"], src, dst), path.get("classes")
     with context(f"from {fabric.names[src]} to {fabric.names[dst]}"):
         if len(path) != 2 or not isinstance(classes, Collection) or len(classes) != len(nodes) - 1:
-            raise RoutingError(f"beside `path`, give `classes` for its {len(nodes) - 1} hops, not {shown(path)}")
+            raise RoutingError(
+                f"beside `path`, give `classes` for its {counted(len(nodes) - 1, 'hop')}, not {shown(path)}"
+            )
         numbers = tuple(check_count("a class", number, 0, MAX_VIRTUAL_CHANNELS - 1) for number in classes)
     return GivenPath(tuple(nodes), numbers)
 
@@ -141,7 +144,7 @@ def _weighted_paths(answer: Any, graph: nx.DiGraph) -> list[tuple[Any, float]]:
         paths, weights = items[0], list(items[1])
         if all(isinstance(weight, numbers.Real) for weight in weights):
             if len(paths) != len(weights):
-                raise RoutingError(f"it gave {len(paths)} paths and {len(weights)} weights")
+                raise RoutingError(f"it gave {counted(len(paths), 'path')} and {counted(len(weights), 'weight')}")
             items = list(zip(paths, weights, strict=True))
     if len(items) > MAX_CANDIDATES:
         raise RoutingError(f"it gave more than {MAX_CANDIDATES} paths for one pair; return a sample of them")

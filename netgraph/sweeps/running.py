@@ -97,7 +97,7 @@ def sweep(
         if results.changed:
             notify(f"Changed since the last run: {listed(sorted(results.changed))}. The points it affects run again.")
         if results.finished:
-            notify(f"Resuming: {len(results.finished):,} of {len(points):,} points are finished already.")
+            notify(f"Resuming: {len(results.finished):,} of {counted(len(points), 'point')} finished already.")
         pending = [point for point in points if point.number not in results.finished]
         jobs = [(point, store.staging_of(point.number) if traces else None) for point in pending]
         on_cluster = scheduler and jobs

@@ -21,6 +21,7 @@ from netgraph.limits import require_memory
 from netgraph.tabular.columns import Table, to_numpy
 from netgraph.tabular.headers import TableColumn, choose, headings_of, is_unit
 from netgraph.tabular.lines import COMMENT_MARKS, DELIMITERS, is_comment, split_line
+from netgraph.text import counted
 
 MAX_TABLE_BYTES = 2**30  # of text; Parquet is limited by its rows
 MAX_TABLE_ROWS = 200_000_000
@@ -255,7 +256,7 @@ def _split_general(path: Path, body: str, header: _Header, wanted: list[int]) ->
             if len(row) != width:
                 if any(cell.strip() for cell in row[width:]):
                     hint = "; a number with a decimal comma needs quotes" if delimiter == "," else ""
-                    raise InputError(f"{path}:{start}: {len(row)} cells under a header of {width}{hint}")
+                    raise InputError(f"{path}:{start}: {counted(len(row), 'cell')} under a header of {width}{hint}")
                 row += [""] * (width - len(row))
             rows.append(tuple(row))
             numbers.append(start)

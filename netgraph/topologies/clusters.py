@@ -9,6 +9,7 @@ from netgraph.errors import InputError, check_choice, check_count
 from netgraph.files import PathLike
 from netgraph.hardware.gpus import GPUS, TRANSPORTS, check_name, check_nvls
 from netgraph.hardware.profiles import read_profile
+from netgraph.text import counted
 from netgraph.topologies.builder import TOPOLOGIES, add_memory, collector_paused, connect, link, new_graph
 from netgraph.topologies.copies import own_resource
 from netgraph.topologies.scale_out import FABRICS, Clos, add_switches
@@ -170,7 +171,9 @@ def gpu_like(
 def _hosts_per_server(gpus: int, gpus_per_host: int | None, nics: int) -> int:
     hosts, spare = divmod(gpus, gpus if gpus_per_host is None else check_count("gpus_per_host", gpus_per_host))
     if spare or nics % hosts:
-        raise InputError(f"a server's {gpus} GPUs and {nics} NICs do not divide among hosts of {gpus_per_host} GPUs")
+        raise InputError(
+            f"a server's {gpus} GPUs and {counted(nics, 'NIC')} do not divide among hosts of {gpus_per_host} GPUs"
+        )
     return hosts
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from netgraph.aliases import AsGiven, Node, Nodes, Spec
 from netgraph.errors import InputError, check_choice, check_count, context, shown
 from netgraph.registry import ParameterError, call
+from netgraph.text import counted
 from netgraph.topologies.attributes import GRAPH_ATTRIBUTES
 from netgraph.topologies.builder import DEFAULT_BANDWIDTH, TOPOLOGIES, add_memory, connect, link
 from netgraph.topologies.chassis import chassis_names
@@ -92,7 +93,9 @@ def _places(fabric: Fabric, place: str | Nodes, count: int | None) -> list[int]:
     else:
         nodes = _on_grid(fabric, place, None if count is None else check_count("count", count))
     if count not in (None, len(nodes)):
-        raise InputError(f"place {shown(place)} has room for {len(nodes)} memories, but count is {count}")
+        raise InputError(
+            f"place {shown(place)} has room for {counted(len(nodes), 'memory', 'memories')}, but count is {count}"
+        )
     for node in nodes:
         if not fabric.alive[node]:
             raise InputError(f"a memory cannot hang on {fabric.names[node]}, which is dead")

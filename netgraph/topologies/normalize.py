@@ -8,6 +8,7 @@ import networkx as nx
 from netgraph.errors import InputError, check_count, context, shown
 from netgraph.limits import MAX_LANES
 from netgraph.tabular.headers import TableColumn
+from netgraph.text import counted
 from netgraph.topologies.copies import is_own, own_resource, with_copies_apart
 from netgraph.units import implausible, to_rate, to_seconds
 
@@ -88,7 +89,8 @@ def _merge_parallel_edges(multigraph: nx.MultiGraph) -> nx.DiGraph:
                 relayed.append(_add_relay(graph, src, dst, number, data))
     if relayed:
         note = (
-            f"{len(relayed)} parallel edges differ from their neighbours, so each passes through a switch of "
+            f"{counted(len(relayed), 'parallel edge differs from its', 'parallel edges differ from their')} "
+            "neighbours, so each such edge passes through a switch of "
             f"its own, such as {relayed[0]!r}. Routing by hops takes the direct, widest edge."
         )
         graph.graph["notes"] = [*graph.graph.get("notes", []), note]

@@ -9,6 +9,7 @@ from typing import Any
 import networkx as nx
 
 from netgraph.errors import InputError, check_choice, check_count, shown
+from netgraph.text import counted
 from netgraph.topologies.builder import DEFAULT_BANDWIDTH, TOPOLOGIES, connect, link, new_graph
 from netgraph.topologies.grids import check_shape, coords_of, lines_along
 from netgraph.units import Quantity, is_many
@@ -108,5 +109,7 @@ def _by_dimension(name: str, value: Any, shape: tuple[int, ...]) -> list[Any]:
     if not is_many(value) and not isinstance(value, tuple):
         return [value] * len(shape)
     if len(value) != len(shape):
-        raise InputError(f"{name} needs one value, or one for each of {len(shape)} dimensions, not {shown(value)}")
+        raise InputError(
+            f"{name} needs one value, or one for each of {counted(len(shape), 'dimension')}, not {shown(value)}"
+        )
     return list(value)

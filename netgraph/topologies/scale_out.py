@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import networkx as nx
 
 from netgraph.errors import InputError
+from netgraph.text import counted
 from netgraph.topologies.builder import connect
 
 FABRICS = ("switch", "fat_tree", "rail", "rail_only")
@@ -73,7 +74,7 @@ def _add_spines(graph: nx.DiGraph, leaves: list[str], down: int, clos: Clos, pre
     up = max(1, int(down / clos.oversubscription + 1e-9))
     if clos.nics_per_leaf and down + up > clos.radix:
         raise InputError(
-            f"a leaf with {down} ports down and {up} up needs a radix of {down + up}, not {clos.radix}; "
+            f"a leaf with {counted(down, 'port')} down and {up} up needs a radix of {down + up}, not {clos.radix}; "
             "raise `radix` or lower `nics_per_leaf`"
         )
     # Where the ports do not divide, the uplinks' bandwidth makes the ratio exact.

@@ -14,6 +14,7 @@ import networkx as nx
 
 from netgraph.errors import InputError, check_count
 from netgraph.limits import MAX_LANES
+from netgraph.text import counted
 from netgraph.topologies.builder import DEFAULT_BANDWIDTH, TOPOLOGIES, connect, link, new_graph
 from netgraph.topologies.grids import check_shape, coords_of, lines_along
 from netgraph.units import Quantity, to_ratio
@@ -206,7 +207,9 @@ def dragonfly(
     ports = size * check_count("global_links", global_links)
     groups = ports + 1 if groups is None else check_count("groups", groups)
     if groups > ports + 1:
-        raise InputError(f"a group has {ports} global links, so there can be {ports + 1} groups at most, not {groups}")
+        raise InputError(
+            f"a group has {counted(ports, 'global link')}, so there can be {ports + 1} groups at most, not {groups}"
+        )
     graph = new_graph("dragonfly", groups * (size * (2 * hosts + size - 1) + ports), routing="ecmp")
     switches = [[f"switch{group}_{i}" for i in range(size)] for group in range(groups)]
     _add_hosts(graph, list(itertools.chain(*switches)), hosts, link(bandwidth, latency, "host"))
@@ -324,7 +327,9 @@ def jellyfish(
     count, degree = check_count("switches", switches, 3), check_count("degree", degree, 2)
     hosts = _hosts(hosts_per_switch)
     if degree >= count:
-        raise InputError(f"each of {count} switches can link to {count - 1} others at most, not degree {degree}")
+        raise InputError(
+            f"each of {count} switches can link to {counted(count - 1, 'other')} at most, not degree {degree}"
+        )
     if count * degree % 2:
         raise InputError(f"a link has two ends, so switches x degree must be even, not {count} x {degree}")
     graph = new_graph("jellyfish", count * (2 * hosts + degree), routing="ecmp")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from netgraph.aliases import RoutingSpec
 from netgraph.errors import check_choice
 from netgraph.files import PathLike
+from netgraph.text import counted
 from netgraph.trace.summary import summary_html, summary_text
 
 if TYPE_CHECKING:
@@ -182,7 +183,7 @@ class Result:
         return summary_text(self._summary)
 
     def __repr__(self) -> str:
-        return f"<Result: {self._summary['flows']:,} flows in {self.makespan:.6g} s>"
+        return f"<Result: {counted(self._summary['flows'], 'flow')} in {self.makespan:.6g} s>"
 
     def _repr_html_(self) -> str:
         return summary_html(self._summary)

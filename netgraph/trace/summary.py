@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from netgraph.text import Rows, aligned, html_paragraphs, html_table, with_notes, with_options, without_empty_columns
+from netgraph.text import (
+    Rows,
+    aligned,
+    counted,
+    html_paragraphs,
+    html_table,
+    with_notes,
+    with_options,
+    without_empty_columns,
+)
 from netgraph.units import format_bytes, format_ns, format_rate
 
 _MOST_STEPS = 12
@@ -19,7 +28,10 @@ def summary_rows(summary: dict[str, Any]) -> Rows:
         flows += f", {format_rate(summary['bytes'] / makespan * 1e9)} in all"
     fabric, sharing = summary["topology"], with_options(summary["sharing"], summary.get("sharing_options", {}))
     return [
-        ["topology", f"{fabric.get('name') or 'graph'}, {fabric['ranks']:,} ranks, {fabric['links']:,} links"],
+        [
+            "topology",
+            f"{fabric.get('name') or 'graph'}, {counted(fabric['ranks'], 'rank')}, {counted(fabric['links'], 'link')}",
+        ],
         ["model", f"routing {summary['routing']}, sharing {sharing}, engine {summary['engine']}"],
         ["makespan", time],
         ["flows", flows],

@@ -11,6 +11,7 @@ from netgraph.errors import InputError, RoutingError, context, listed
 from netgraph.ops.columns import NONE
 from netgraph.ops.handle import Handle
 from netgraph.ops.workload import After, Workload
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.search import nearest_source
 from netgraph.units import Quantity, to_array, to_bytes
@@ -144,7 +145,9 @@ def memory_write(
 def _access(work: Workload, kind: str, size: Any, ranks: Any, memory: Any, after: Any, **step: Any) -> Handle:
     nodes, amount, writes = members(work, ranks), to_array(to_bytes, size, "size"), kind == "memory_write"
     if amount.ndim and len(amount) != len(nodes):
-        raise InputError(f"size lists {len(amount)} sizes for {len(nodes)} ranks; give one, or one for each")
+        raise InputError(
+            f"size lists {counted(len(amount), 'size')} for {counted(len(nodes), 'rank')}; give one, or one for each"
+        )
     memories = memories_of(work, nodes, memory, writes)
     src, dst = (nodes, memories) if writes else (memories, nodes)
     with work.step(default=kind, **step):

@@ -34,7 +34,7 @@ def test_a_steady_flow_costs_a_bursty_victim_only_its_share_of_each_burst(burst)
     result = run(work)
     assert result.makespan_ns == pytest.approx((10 * (1 + 0.02 * burst) + 0.16) * MS)
     told = ng.explain(result)
-    assert told.findings[0].startswith("Step kv delayed step a2a by at most 160 us (an upper bound)")
+    assert told.findings[0].startswith("Step kv delayed step a2a by at most 160 us, mostly on")
     assert {(one["step"], one["by"]): one["time_ns"] for one in told.delays}["a2a", "kv"] == pytest.approx(0.16 * MS)
 
 
@@ -213,3 +213,11 @@ def test_under_wormhole_contention_is_the_time_over_a_run_alone(router):
     result = sent(flows)
     alone = np.array([sent(flow[None]).makespan_ns for flow in flows])
     assert TraceView(result).contention / 1000 == pytest.approx(result.flows["finish_ns"].to_numpy() - alone, abs=0.01)
+
+
+def test_uneven_load_is_not_called_a_fault_nor_denied():
+    work = ng.Workload(topologies.mesh([4, 4], bandwidth="1 GB/s"))
+    work.send([0, 1, 2], 3, "1 MB")
+    lead = ng.explain(run(work)).findings
+    assert "the busiest link carries 24.0 times the mean load" in lead[0]  # 3 MB, of 6 MB over 48 links
+    assert lead[-1].endswith("No faulty link or node held it up.") and ";" not in "".join(lead)

@@ -212,3 +212,29 @@ def test_workers_start_only_if_they_save_time_and_fit(jobs, seconds, memory, cou
     monkeypatch.setattr(runs.multiprocessing, "parent_process", lambda: None)
     monkeypatch.setattr(runs, "available_memory", lambda: memory)
     assert runs._worker_count(sends(ng.topologies.ring(3), [(0, 1)]), jobs, seconds) == count
+
+
+def test_the_fabrics_sizes_are_a_table_of_their_own_with_ports_only_if_there_are_switches(cli):
+    Path("s.yaml").write_text(SCENARIO)
+    ring = "compare", "s.yaml", "--sharing", "fair", "--routing", "shortest,ecmp", "--topology", "{kind: ring, n: 4}"
+    runs, sizes = cli(*ring)[1].split("\n\n")[:2]
+    assert "bisection" not in runs and "ports" not in sizes
+    assert [line.split()[:3] for line in sizes.splitlines()] == [["topology", "ranks", "links"], ["ring", "4", "8"]]
+    sizes = cli(*ring, "--topology", "{kind: star, n: 4}")[1].split("\n\n")[1]
+    assert "switch ports" in sizes and [line.split()[3] for line in sizes.splitlines()[1:]] == ["0", "4"]
+
+
+def test_seeds_that_agree_show_no_range():
+    work = ng.Workload(ng.topologies.mesh([2, 2], bandwidth="1 GB/s"))
+    work.send(0, 3, "1 kB")  # as long by either path
+    comparison = run_comparison(work, "o1turn", "fair", seeds=3)
+    assert comparison.rows[0]["seeds"] == 3 and "over seeds" not in str(comparison)
+
+
+def test_the_optimal_bound_is_said_to_ignore_events():
+    work = ng.Workload(ng.topologies.mesh([2], bandwidth="1 GB/s"))
+    work.send(0, 1, "1 kB")
+    slowed = work.on(ng.topologies.with_events(work.graph, [{"at": 0, "links": [[0, 1]], "factor": 0.5}]))
+    healthy, with_events = (run_comparison(one, "xy", "fair", seeds=1) for one in (work, slowed))
+    assert with_events.rows[0]["optimal_ratio"] == pytest.approx(2)
+    assert "without its events" in with_events.notes[-1] and "events" not in healthy.notes[-1]

@@ -59,6 +59,7 @@ def test_changed_links_are_matched_by_name_whatever_their_ids():
         "B took 9.5 ms and A 4 ms: 5.5 ms more (+138%).",
         "On the critical path: transmission +5.5 ms. By step: load +6 ms.",
         "Link a -> b was busy for 8 ms in B and 2 ms in A.",
+        "The mean flow of step load took 8 ms in B and 2 ms in A.",
     ]
     assert not difference.notes
 
@@ -164,3 +165,41 @@ def test_the_command_on_unrelated_traces(cli, tmp_path):
     for arguments, cause in ((["relay", "none"], "run B: none: no such"), ([RELEASED / "sweep", "relay"], "run A")):
         code, _, error = cli("diff", *arguments)
         assert code == 2 and cause in error
+
+
+def test_flow_times_that_move_are_reported_though_the_makespan_does_not():
+    """Beside the backup, the first request takes 2 ms, and with a priority 1 ms. The second comes after the backup."""
+
+    def run(priority):
+        work = ng.Workload(line([1e9, 1e9]))
+        with work.step("backup"):
+            work.send("a", "b", "5 MB")
+        with work.step("requests"):
+            work.send("a", "b", "1 MB", at=["0 ms", "9 ms"], priority=priority)
+        return ng.simulate(work, sharing="fair")
+
+    difference = ng.diff(run(0), run(1))
+    assert changes(difference.flow_times) == [("requests", -0.5)]
+    figures = [difference.flow_times[0][key] / MS for key in ("a_p99_ns", "a_worst_ns", "b_worst_ns")]
+    assert figures == pytest.approx([1.99, 2, 1])
+    assert difference.findings == [
+        "Both runs took 10 ms.",
+        "The mean flow of step requests took 1 ms in B and 1.5 ms in A. The worst took 1 ms in B and 2 ms in A.",
+    ]
+
+
+def test_a_split_transfer_has_one_flow_time():
+    """Two paths join opposite nodes of a ring. Split over both, 3 MB take 1.5 ms where one path takes 3."""
+    work = ng.Workload(ng.topologies.ring(4, "1 GB/s", latency=0))
+    work.send(0, 2, "3 MB")
+    work.send(1, 1, "1 MB")  # takes no time, and halves the mean
+    (entry,) = ng.diff(ng.simulate(work, "shortest", "fair"), ng.simulate(work, "spray", "fair")).flow_times
+    assert [entry["a_ns"], entry["b_ns"]] == pytest.approx([1.5 * MS, 0.75 * MS])
+
+
+def test_a_negligible_change_is_given_no_reason():
+    """2 MB take 0.16 ns less at 80 bytes a second more."""
+    difference = ng.diff(relay(line([1e9, 1e9])), relay(line([1e9 + 80, 1e9])))
+    assert difference.change_ns == pytest.approx(-0.16)
+    assert difference.findings == ["Both runs took 4 ms, to within 0.16 ns."]
+    assert "%" not in str(difference) and "critical path" not in str(difference)

@@ -150,7 +150,7 @@ def test_a_noisy_neighbour_is_named_even_if_it_is_the_last_to_finish(sharing):
         work.compute(2, "20 ms")
     told = explained(work, sharing)
     assert told.steps[0]["step"] == "noise"
-    assert "Step noise delayed step job" in lead(told) and "the run does not wait for that step" in lead(told)
+    assert "Step noise delayed step job" in lead(told) and "Step job is not on the critical path" in lead(told)
 
 
 @pytest.mark.parametrize("sharing", CONTENDED)

@@ -19,7 +19,7 @@ from netgraph.routing.resolve import resolve
 from netgraph.routing.strategy import Demand, Strategy
 from netgraph.scenario import Scenario, build_graph, load_scenario
 from netgraph.scenario.settings import KEYS
-from netgraph.text import with_options
+from netgraph.text import Rows, with_options, without_empty_columns
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.ports import switch_ports
 from netgraph.units import format_rate
@@ -170,13 +170,16 @@ def structure(fabric: Fabric, with_bisection: bool) -> dict[str, Any]:
     return dict(zip(STRUCTURE, (*counts, bandwidth, is_estimate), strict=True))
 
 
-def structure_cells(row: Mapping[str, Any]) -> dict[str, str]:
-    """By heading. They are blank unless topologies are compared."""
-    cells = dict.fromkeys(["ranks", "links", "ports", "bisection"], "")
-    if row["bisection_bandwidth"] is None:
-        return cells
-    bisection = "at most " * row["bisection_is_estimate"] + format_rate(row["bisection_bandwidth"])
-    return dict(zip(cells, [*(f"{row[key]:,}" for key in ("ranks", "links", "switch_ports")), bisection], strict=True))
+def structure_tables(rows: Sequence[Mapping[str, Any]]) -> list[Rows]:
+    """A table with a row for each topology, or no table unless topologies are compared."""
+    compared = {row["topology"]: row for row in rows if row["bisection_bandwidth"] is not None}
+    has_switches = any(row["switch_ports"] for row in compared.values())
+    table = [["topology", "ranks", "links", "switch ports", "bisection"]]
+    for name, row in compared.items():
+        ports = f"{row['switch_ports']:,}" if has_switches else ""
+        bisection = "at most " * row["bisection_is_estimate"] + format_rate(row["bisection_bandwidth"])
+        table.append([name, f"{row['ranks']:,}", f"{row['links']:,}", ports, bisection])
+    return [without_empty_columns(table)] if compared else []
 
 
 def unlike_topologies(rows: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -32,7 +32,7 @@ from netgraph.routing.policies.linear_program import MAX_OPTIMAL_WORK
 from netgraph.routing.policies.optimal import program_for
 from netgraph.scenario import Scenario, ScenarioLike, build_graph, build_workload, load_scenario
 from netgraph.scenario.running import seed_of
-from netgraph.text import aligned, with_notes, without_empty_columns
+from netgraph.text import aligned, spread, with_notes, without_empty_columns
 from netgraph.trace.parquet import version_metadata
 from netgraph.units import format_bytes, format_ns
 
@@ -74,7 +74,7 @@ class Comparison(NamedTuple):
         for number, row in enumerate(self.rows, 1):
             if row["error"]:
                 lines[number] += ": " + " ".join(row["error"].split())
-        return with_notes(["\n".join(lines)], self.notes)
+        return with_notes(["\n".join(lines), *map(aligned, alternatives.structure_tables(self.rows))], self.notes)
 
     @property
     def is_loaded(self) -> bool:
@@ -97,7 +97,7 @@ def _cells(row: dict[str, Any], loaded: bool) -> dict[str, str]:
     else:
         cells |= {
             "makespan": time["makespan_ns"],
-            "over seeds": f"{time['makespan_min_ns']} to {time['makespan_max_ns']}" if row["seeds"] > 1 else "",
+            "over seeds": spread(time["makespan_min_ns"], time["makespan_max_ns"]),
             "mean flow": time["mean_flow_ns"],
             "mean crossing": time["mean_crossing_ns"] * some_stay,
             "p99 flow": time["p99_flow_ns"],
@@ -105,7 +105,7 @@ def _cells(row: dict[str, Any], loaded: bool) -> dict[str, str]:
             "busiest link": f"{format_bytes(row['busiest_link_bytes'])}, {time['resource_bound_ns']}",
             "x optimal": "" if row["optimal_ratio"] is None else f"{row['optimal_ratio']:.2f}",
         }
-    return cells | alternatives.structure_cells(row)
+    return cells
 
 
 def compare(
@@ -187,6 +187,7 @@ def run_comparison(
     named = alternatives.named_policies(many("routing", routing), scenario)
     graphs = {"": None} if topologies is None else alternatives.named_graphs(topologies, scenario)
     rows, rankings, notes, general_notes = list[dict[str, Any]](), list[str](), list[str](), dict[str, str]()
+    has_events = False
     for number, (topology, graph) in enumerate(graphs.items()):
         began = perf_counter()
         with alternatives.about_topology(topology, topologies):
@@ -196,6 +197,7 @@ def run_comparison(
                 policies = named or alternatives.usual_policies(scenario, fabric)
             else:
                 policies = named or alternatives.own_policy(scenario, fabric, may_not_suit=True)
+        has_events |= bool(fabric.link_events)
         built, first = perf_counter() - began, len(rows)
         if not specs and work.stored().columns.keys() & SERVICE:
             models = {name: model for name, model in models.items() if model.shares_bandwidth}
@@ -216,7 +218,7 @@ def run_comparison(
         prefix = f"{topology}: " if topology else ""
         rankings += [prefix + note for note in _disagreements(rows[first:], models)]
         notes += [prefix + note for note in about_bound]
-    notes = [] if any(row["load"] for row in rows) else [*_about_optimal(rows), *notes]
+    notes = [] if any(row["load"] for row in rows) else [*_about_optimal(rows, has_events), *notes]
     notes = [*rankings, *alternatives.unlike_topologies(rows), *alternatives.attributed(rows, general_notes), *notes]
     for row in rows:
         row["notes"] += rankings
@@ -265,12 +267,15 @@ def _optimal_bound(work: Workload, needed: bool) -> tuple[float | None, list[str
     return bound, []
 
 
-def _about_optimal(rows: list[dict[str, Any]]) -> list[str]:
+def _about_optimal(rows: list[dict[str, Any]], has_events: bool) -> list[str]:
     bounds = {row["optimal_bound_ns"] for row in rows}
     if not any(bounds):
         return []
     time = f"{format_ns(bounds.pop())}, " if len(bounds) == 1 else ""
-    return [f"`x optimal` is the makespan over {time}the least that any routing's busiest link needs."]
+    note = f"`x optimal` is the makespan over {time}the least that any routing's busiest link needs."
+    if has_events:
+        note += " That bound is for the fabric without its events, so it may be out of reach."
+    return [note]
 
 
 def _disagreements(rows: list[dict[str, Any]], models: dict[str, SharingModel]) -> list[str]:

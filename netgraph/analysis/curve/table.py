@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from netgraph.analysis.compare.alternatives import STRUCTURE, structure_cells
-from netgraph.text import aligned, printable, with_notes, without_empty_columns
+from netgraph.analysis.compare.alternatives import STRUCTURE, structure_tables
+from netgraph.text import aligned, spread, with_notes, without_empty_columns, wrapped
 from netgraph.trace.parquet import version_metadata
 from netgraph.units import format_ns, format_rate
 
@@ -40,8 +40,8 @@ def as_text(table: pa.Table) -> str:
     rows = table.to_pylist()
     named = list(zip(curve_names(rows), rows, strict=True))
     paragraphs = [aligned(point_rows(name, row)) for name, row in named if row["points"]]
-    paragraphs.append(aligned(summary_rows(rows)))
-    paragraphs += [printable(f"{name} failed: {' '.join(row['error'].split())}") for name, row in named if row["error"]]
+    paragraphs += map(aligned, [*structure_tables(rows), summary_rows(rows)])
+    paragraphs += [wrapped(f"{name} failed: {' '.join(row['error'].split())}") for name, row in named if row["error"]]
     return with_notes(paragraphs, json.loads(table.schema.metadata[b"netgraph.notes"]))
 
 
@@ -49,8 +49,8 @@ def point_rows(name: str, row: Mapping[str, Any]) -> list[list[str]]:
     cells = [[f"{name}: load", "accepted", "mean latency", "over seeds", "p99 latency"]]
     for point in row["points"]:
         load, accepted, mean, p99, least, most = (point[key] for key in _POINT)
-        spread = f"{format_ns(least)} to {format_ns(most)}" if least < most else ""
-        cells.append([f"{load:.4g}", f"{accepted:.4g}", format_ns(mean), spread, format_ns(p99)])
+        over_seeds = spread(format_ns(least), format_ns(most))
+        cells.append([f"{load:.4g}", f"{accepted:.4g}", format_ns(mean), over_seeds, format_ns(p99)])
     return without_empty_columns(cells)
 
 
@@ -67,9 +67,7 @@ def _summary_cells(row: Mapping[str, Any]) -> dict[str, str]:
         "sharing": row["sharing"],
         "zero-load latency": format_ns(row["zero_load_ns"]) if row["zero_load_ns"] else "",
         "saturation": f"{load:.3g}" if load else "failed" if row["error"] else "",
-        "over seeds": f"{row['saturation_min']:.3g} to {row['saturation_max']:.3g}"
-        if load and row["seeds"] > 1
-        else "",
+        "over seeds": spread(f"{row['saturation_min']:.3g}", f"{row['saturation_max']:.3g}") if load else "",
         "bound": f"{row['bound']:.3g}" if row["bound"] else "",
         "from each rank": format_rate(load * row["link_rate"]) if load else "",
-    } | structure_cells(row)
+    }

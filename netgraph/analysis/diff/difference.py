@@ -41,6 +41,7 @@ class Difference:
     critical_path: Entries
     path_steps: Entries
     steps: Entries
+    flow_times: Entries
     collectives: Entries
     link_classes: Entries
     links: Entries
@@ -64,7 +65,7 @@ class Difference:
 
 
 def diff(a: Result | PathLike, b: Result | PathLike) -> Difference:
-    """Say what differs between two runs: their settings, critical paths, steps, collectives and links.
+    """Say what differs between two runs: their settings, critical paths, steps, flow times, collectives and links.
 
     Things are matched by name, so the runs may have different workloads or fabrics.
 
@@ -123,6 +124,7 @@ def diff(a: Result | PathLike, b: Result | PathLike) -> Difference:
         settings=changed_settings(first, second),
         critical_path=_changed(measures.path_parts(first_path), measures.path_parts(second_path)),
         path_steps=_changed(absent | on_paths[0], absent | on_paths[1]),
+        flow_times=_changed(measures.flow_times(first), measures.flow_times(second)),
         **{key: _changed(*both) for key, both in measured.items()},
         unmatched={
             key: {"a": _only_in(ours, theirs), "b": _only_in(theirs, ours)} for key, (ours, theirs) in measured.items()

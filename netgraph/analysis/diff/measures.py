@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from netgraph.analysis.compare.flow_times import transfers_of
 from netgraph.analysis.explain.critical_path import CriticalPath
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
@@ -30,6 +31,19 @@ def steps(trace: TraceView) -> Measures:
     return {
         name: {"ns": step["finish_ns"] - step["ready_ns"], "finish_ns": step["finish_ns"], "bytes": step["bytes"]}
         for name, step in trace.summary["steps"].items()
+    }
+
+
+def flow_times(trace: TraceView) -> Measures:
+    """The mean, 99th percentile and longest time of each step's own flows. A split transfer counts once."""
+    transfers = transfers_of(trace.result)
+    step = trace.step[trace.last_row[transfers.op]]
+    in_step_order = (transfers.finish_ns - transfers.ready_ns)[np.argsort(step, kind="stable")]
+    ends = np.bincount(step, minlength=len(trace.step_names)).cumsum()
+    return {
+        name: {"ns": float(times.mean()), "p99_ns": float(np.percentile(times, 99)), "worst_ns": float(times.max())}
+        for name, times in zip(trace.step_names, np.split(in_step_order, ends)[:-1], strict=True)
+        if len(times)
     }
 
 

@@ -183,7 +183,12 @@ def curves(study: Study, x: str, y: str, series: str | None = None, where: Where
     if spread:
         keys.append(Patch(color="#cccccc", label="range over seeds; the mark is the median"))
     if failed := sum(row[y] is None for row in rows):
-        keys.append(Patch(color="none", label=f"{failed:,} of {len(rows):,} points failed and are left out"))
+        keys.append(
+            Patch(
+                color="none",
+                label=f"{failed:,} of {len(rows):,} points failed and {'is' if failed == 1 else 'are'} left out",
+            )
+        )
     if keys:
         room = figure.get_figwidth() * 14 // (7 + max(len(key.get_label()) for key in keys))
         figure.legend(handles=keys[:40], loc="outside upper center", ncols=max(1, min(len(keys), int(room))))

@@ -12,6 +12,7 @@ from netgraph.analysis.explain.link_costs import latency_by_link, transmission_b
 from netgraph.analysis.explain.peers import Peers
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
+from netgraph.text import counted
 from netgraph.trace.schema import numbers
 from netgraph.units import PS_PER_NS, format_bytes, format_ns
 
@@ -24,7 +25,7 @@ class Cause(NamedTuple):
     kind: str
     subject: str  # the link, node, step or link class
     time: float  # picoseconds
-    text: str  # one sentence
+    text: str  # a sentence or two
 
 
 class Evidence:
@@ -75,5 +76,5 @@ class Evidence:
         table, ids = trace.result.table("collectives"), np.flatnonzero(by_id)
         alike: Counter[str] = Counter()
         for call, time in zip(table.take(numbers(ids, pa.int64())).to_pylist(), by_id[ids], strict=True):
-            alike[f"{call['kind']} of {format_bytes(call['size'])} on {call['ranks']:,} ranks"] += time
+            alike[f"{call['kind']} of {format_bytes(call['size'])} on {counted(call['ranks'], 'rank')}"] += time
         return f" ({'chiefly ' if len(alike) > 1 else ''}{alike.most_common(1)[0][0]})"

@@ -1,11 +1,19 @@
 """An explanation in words and tables."""
 
-import textwrap
 from typing import Any
 
 from netgraph.analysis.explain.causes import Causes
 from netgraph.analysis.explain.evidence import MATTERS
-from netgraph.text import Rows, aligned, counted, html_paragraphs, html_table, printable, without_empty_columns
+from netgraph.text import (
+    Rows,
+    aligned,
+    counted,
+    html_paragraphs,
+    html_table,
+    with_notes,
+    without_empty_columns,
+    wrapped,
+)
 from netgraph.units import format_ns
 
 _MOST_ROWS = 5
@@ -20,7 +28,7 @@ _BOUNDS = {
 
 
 def findings(figures: dict[str, Any], causes: Causes) -> list[str]:
-    """At most three sentences: two causes, and then a third if it is a fault, or else the run as a whole."""
+    """At most three findings: two causes, and then a third if it is a fault, or else the run as a whole."""
     makespan, parts = figures["makespan_ns"], figures["critical_path_ns"]
     if not makespan:
         return ["The run took no time."]
@@ -33,15 +41,15 @@ def findings(figures: dict[str, Any], causes: Causes) -> list[str]:
     if figures["gap_ns"] < 0.0005 * makespan:
         bound = "which meets its lower bound"
     else:
-        bound = f"{format_ns(figures['gap_ns'])} above its lower bound of {format_ns(figures['lower_bound_ns'])}"
+        bound = f"against a lower bound of {format_ns(figures['lower_bound_ns'])}"
     if figures["bounds"][0]["bound"] == "resource":
         bound += " on these routes"
     main = [part for part in sorted(parts, key=lambda part: -parts[part]) if parts[part] >= MATTERS * makespan]
     shares = ", ".join(f"{parts[part] / makespan:.0%} {part}" for part in main)
-    overview = f"The run took {format_ns(makespan)}, {bound}; its critical path is {shares}"
+    overview = f"The run took {format_ns(makespan)}, {bound}. Its critical path is {shares}."
     if not causes.outliers:
-        overview += ", and no single link or node stands out"
-    return [*sentences[:2], f"{overview}."]
+        overview += " No faulty link or node held it up."
+    return [*sentences[:2], overview]
 
 
 def best_change(changes: list[dict[str, Any]]) -> str:
@@ -108,10 +116,8 @@ def tables(figures: dict[str, Any]) -> list[Rows]:
 
 
 def as_text(figures: dict[str, Any]) -> str:
-    wrapper = textwrap.TextWrapper(100, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
-    lead = "\n".join(wrapper.fill(printable(finding)) for finding in figures["findings"])
-    notes = [wrapper.fill(printable(f"Note: {note}")) for note in figures["notes"]]
-    return "\n\n".join([lead, *map(aligned, tables(figures)), *notes])
+    lead = "\n".join(map(wrapped, figures["findings"]))
+    return with_notes([lead, *map(aligned, tables(figures))], figures["notes"])
 
 
 def as_html(figures: dict[str, Any]) -> str:

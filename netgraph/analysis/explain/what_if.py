@@ -20,6 +20,7 @@ from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
 from netgraph.scenario import Scenario, ScenarioLike, build_graph, build_workload, load_scenario
 from netgraph.scenario.running import routing_of
+from netgraph.text import counted
 from netgraph.topologies.fabric import LINK_EVENTS, Fabric
 from netgraph.trace.result import Result
 from netgraph.units import PS_PER_S, format_ns
@@ -80,7 +81,7 @@ def rank_changes(
         raise _mismatch(trace.result, scenario, "its fabric is different")
     again = run(work).summary()
     if not math.isclose(again["makespan_ns"], trace.makespan_ns, rel_tol=1e-9) or again["bytes"] != summary["bytes"]:
-        found = f"it moves {again['bytes']:,} bytes in {format_ns(again['makespan_ns'])}"
+        found = f"it moves {counted(again['bytes'], 'byte')} in {format_ns(again['makespan_ns'])}"
         raise _mismatch(trace.result, scenario, f"{found}, not {summary['bytes']:,} in {format_ns(trace.makespan_ns)}")
     ranked = []
     for done, change in enumerate(changes):

@@ -14,7 +14,7 @@ from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
 from netgraph.scenario import ScenarioLike, build_graph, build_workload, load_scenario
 from netgraph.scenario.running import routing_of, seed_of
-from netgraph.text import Rows, aligned, with_notes
+from netgraph.text import Rows, aligned, counted, with_notes
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.ports import switch_ports
 from netgraph.units import format_bytes, format_ns, format_rate
@@ -138,13 +138,14 @@ def _structure(fabric: Fabric) -> dict[str, Any]:
 
 
 def _text(found: Inspection) -> str:
-    kinds = [f"{found[kind]:,} {kind}" for kind in ("ranks", "switches", "memories") if found[kind]]
-    dead = f"; {found['dead_nodes']:,} more are dead" if found["dead_nodes"] else ""
+    singular = {"ranks": "rank", "switches": "switch", "memories": "memory"}
+    kinds = [counted(found[plural], noun, plural) for plural, noun in singular.items() if found[plural]]
+    dead = f"; {counted(found['dead_nodes'], 'more is', 'more are')} dead" if found["dead_nodes"] else ""
     classes = found["switch_ports_by_class"]
     by_class = f" ({listed(f'{count:,} {name}' for name, count in classes.items())})" if len(classes) > 1 else ""
     examples = listed((f"{src} -> {dst}" for src, dst in found["unreachable_examples"]), 3)
     bandwidth = format_rate(found["bisection_bandwidth"]) + " each way"
-    hops = f"{found['diameter']:,} hops"
+    hops = counted(found["diameter"], "hop")
     rows = [
         ["topology", found["topology"]],
         ["nodes", f"{found['nodes']:,} ({', '.join(kinds)}){dead}"],

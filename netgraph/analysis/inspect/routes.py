@@ -15,6 +15,7 @@ from netgraph.routing.policies.optimal import traffic_of
 from netgraph.routing.policies.valiant import Valiant
 from netgraph.routing.search.shortest_path_dag import dag_of
 from netgraph.routing.strategy import Demand, Strategy
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.search import UNREACHABLE
 
@@ -65,7 +66,7 @@ class RouteCheck:
         self.own_pairs = self._connected(src, dst, size, self.work)
         self._spread(self.own_pairs, loads)
         if lost := len(src) - len(self.own_pairs.src):
-            self.notes.append(f"{lost:,} pairs of the workload have no path, and are left out of the loads.")
+            self.notes.append(f"The loads leave out {counted(lost, 'pair')} of the workload with no path.")
         return loads
 
     def _uniform_pairs(self, most_flows: int, most_hops: int) -> tuple[Demand, bool]:

@@ -15,7 +15,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from netgraph.analysis.compare.alternatives import attributed
+from netgraph.analysis.compare.alternatives import attributed, structure_tables
 from netgraph.analysis.curve.table import curve_names, point_rows
 from netgraph.analysis.curve.table import summary_rows as curve_summary
 from netgraph.analysis.diff import render as diff_text
@@ -155,7 +155,7 @@ def _diff_page(difference: Difference) -> dict[str, Any]:
     if difference.settings:
         sections.append(PageSection("Settings", tables=[diff_text.settings_table(difference.settings, _MOST_CHANGES)]))
     for key, (title, about) in diff_text.SECTIONS.items():
-        if entries := difference[key]:
+        if entries := diff_text.visible_changes(vars(difference), key):
             svg = _svg(differences.changes(entries), key) if len(entries) > 1 and entries[0]["change_ns"] else ""
             table = diff_text.changes_table(title, entries, _MOST_CHANGES)
             sections.append(PageSection(title.capitalize(), about, svg, [table]))
@@ -168,7 +168,7 @@ def _curve_page(study: Study) -> dict[str, Any]:
     named = list(zip(curve_names(rows), rows, strict=True))
     latency, throughput = (_svg(study_figure(study, name, None), name) for name in ("latency", "throughput"))
     sections = [
-        PageSection("Latency against offered load", svg=latency, tables=[curve_summary(rows)]),
+        PageSection("Latency against offered load", svg=latency, tables=[curve_summary(rows), *structure_tables(rows)]),
         PageSection("Accepted throughput", svg=throughput),
         PageSection("Points", tables=[point_rows(name, row) for name, row in named if row["points"]]),
     ]

@@ -17,6 +17,7 @@ from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, distinct_pairs
 from netgraph.files import PathLike, replacing, resolve
 from netgraph.ops.columns import NONE
+from netgraph.text import counted
 from netgraph.trace.result import Result
 from netgraph.units import PS_PER_NS
 
@@ -73,7 +74,9 @@ def _events(trace: TraceView) -> Iterator[dict[str, Any]]:
     track = np.where(np.arange(len(trace.op)) < trace.flows, _SENDS, trace.unit)
     rows = np.flatnonzero((track != _WAITS) | (trace.finish > trace.start))  # joins take no time
     slices, slice_of = _slices(trace, rows, distinct_pairs(trace.node[rows] + 1, track[rows] - _SENDS)[2], trace.start)
-    title = "run" if len(slices) == len(rows) else f"run ({len(rows):,} ops merged into {len(slices):,} slices)"
+    title = (
+        "run" if len(slices) == len(rows) else f"run ({len(rows):,} ops merged into {counted(len(slices), 'slice')})"
+    )
     for node in dict.fromkeys([NONE, *trace.node[[row for row, *_ in slices]].tolist()]):
         process = {"ph": "M", "pid": node + 2}
         yield process | {"name": "process_name", "args": {"name": title if node == NONE else f"node {names[node]}"}}

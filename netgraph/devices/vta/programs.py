@@ -7,6 +7,7 @@ from netgraph.devices.vta.device import Device
 from netgraph.devices.vta.dram import PAGE
 from netgraph.devices.vta.encoding import INSTRUCTION_BYTES, Data, ProgramError, as_bytes
 from netgraph.errors import context, shown, suggest
+from netgraph.text import counted
 
 _DIRECTIVES = (".block", ".bytes")
 
@@ -67,7 +68,9 @@ def load_program(device: Device, source: str | Data) -> Program:
     blocks: list[int] = []
     code = _assembled(device, source, blocks) if isinstance(source, str) else as_bytes(source).tobytes()
     if not code or len(code) % INSTRUCTION_BYTES:
-        raise ProgramError(f"a program is one or more instructions of 16 bytes, and this has {len(code):,} bytes")
+        raise ProgramError(
+            f"a program is one or more instructions of 16 bytes, and this has {counted(len(code), 'byte')}"
+        )
     return Program(place(device, code), len(code) // INSTRUCTION_BYTES, tuple(blocks))
 
 

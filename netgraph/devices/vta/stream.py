@@ -13,6 +13,7 @@ from netgraph.devices.vta.dram import Dram
 from netgraph.devices.vta.encoding import INSTRUCTION_BYTES, MEMS, OPCODES, ProgramError
 from netgraph.engine.compiled.jit import announcing
 from netgraph.errors import LimitError, NetgraphError, check_count
+from netgraph.text import counted
 
 MODULES = ("load", "compute", "store")
 
@@ -71,7 +72,7 @@ class InstructionStream:
         self.config, self.machine, self.dram = config, machine, dram
         self.count = count = check_count("count", count, 0)
         if problem := dram.problem(check_count("address", address, 0), count * INSTRUCTION_BYTES):
-            raise ProgramError(f"cannot fetch {count:,} instructions: {problem}")
+            raise ProgramError(f"cannot fetch {counted(count, 'instruction')}: {problem}")
         self.words: Array = dram.view(address, count * INSTRUCTION_BYTES).copy().view(np.int64)
         self.modules: Array = np.empty(count, np.int8)
         rows = count if timing else 0

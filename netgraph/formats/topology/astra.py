@@ -11,6 +11,7 @@ import networkx as nx
 from netgraph.errors import InputError, check_choice, check_count, context, shown
 from netgraph.files import PathLike, locate
 from netgraph.formats.config import ConfigFile
+from netgraph.text import counted
 from netgraph.topologies import product
 from netgraph.units import Converter, Quantity, parse_number, to_rate, to_seconds
 from netgraph.workloads.collectives.algorithms.astra import KINDS, MAX_SPLITS, parse_implementation
@@ -135,7 +136,9 @@ def _each(file: ConfigFile, key: str, convert: Callable[[Any, str], Any], count:
     def converted(values: Any, key: str) -> list[Any]:
         values = values if isinstance(values, list) else [values]
         if not values or count not in (None, len(values)):
-            raise InputError(f"`{key}` has {len(values)} values and needs {count or 'some'}, one per dimension")
+            raise InputError(
+                f"`{key}` has {counted(len(values), 'value')} and needs {count or 'some'}, one per dimension"
+            )
         return [convert(value, key) for value in values]
 
     return file.read(key, converted)

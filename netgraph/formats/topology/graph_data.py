@@ -14,6 +14,7 @@ from netgraph.errors import InputError, LimitError, NetgraphError, context, list
 from netgraph.formats.config import parse_json
 from netgraph.limits import BYTES_PER_LINK, MAX_DOCUMENT_DEPTH, require_memory
 from netgraph.routing.strategy import ROUTINGS
+from netgraph.text import counted
 from netgraph.topologies.attributes import GRAPH_ATTRIBUTES, without_invalid
 from netgraph.topologies.fabric import check
 from netgraph.topologies.normalize import as_digraph, in_plain_units
@@ -76,7 +77,7 @@ class GraphData:
         edges = links.values()
         for key, value, convert in (("bandwidth", bandwidth, to_rate), ("latency", latency, to_seconds)):
             lacking = [edge for edge in edges if edge[2].get(key) is None]
-            share = f"{len(lacking):,} of its {len(edges):,} links"
+            share = f"{len(lacking):,} of its {counted(len(edges), 'link')}"
             if value is not None:
                 convert(value, key)
                 for _, _, data in lacking:

@@ -10,6 +10,7 @@ from netgraph.files import read_text
 from netgraph.formats.topology.edge_list import is_edge_list
 from netgraph.formats.topology.graph_data import MAX_TOPOLOGY_BYTES, Attributes, GraphData
 from netgraph.hardware.gpus import GPUS
+from netgraph.text import counted
 from netgraph.topologies.islands import largest_island
 from netgraph.units import to_rate, to_seconds
 
@@ -43,9 +44,11 @@ def read_simai_topology(path: Path, *, transit: bool | None = None) -> nx.DiGrap
     nodes, per_server, nvswitches, others, links = counts if len(counts) == 5 else (counts[0], 0, 0, *counts[1:])
     switches, first = _switch_ids(path, rows, nvswitches + others, nodes)
     if len(rows) - first < links:
-        raise InputError(f"{path}:{rows[-1][0]}: the file ends after {len(rows) - first:,} of its {links:,} links")
+        raise InputError(
+            f"{path}:{rows[-1][0]}: the file ends after {len(rows) - first:,} of its {counted(links, 'link')}"
+        )
     if nodes > 2 * links + 1:
-        raise InputError(f"{path}:{rows[0][0]}: {links:,} links cannot reach all of its {nodes:,} nodes")
+        raise InputError(f"{path}:{rows[0][0]}: {counted(links, 'link')} cannot reach all of its {nodes:,} nodes")
     data = GraphData(path, attributes={"routing": "ecmp"})
     data.nodes = {node: {"kind": "compute", "transit": bool(transit)} for node in range(nodes)}
     data.nodes.update({switch: {"kind": "switch"} for switch in switches})
@@ -61,7 +64,9 @@ def read_simai_topology(path: Path, *, transit: bool | None = None) -> nx.DiGrap
     _add_links(data, rows[first : first + links], set(switches[:nvswitches]))
     surplus = [row for row in rows[first + links :] if len(row[1]) == 5 and row[1][0].isdecimal()]
     if surplus:
-        data.notes.append(f"{path.name} declares {links:,} links, so the {len(surplus):,} after them are left out.")
+        data.notes.append(
+            f"{path.name} declares {counted(links, 'link')}, so netgraph leaves out the {len(surplus):,} after that."
+        )
     graph = data.graph()
     _number_tiers(graph, hosts, set(switches[:nvswitches]))
     if transit is None and len(hosts) > 1 and len(largest_island(graph, hosts, by_transit=True)) < len(hosts):
@@ -92,8 +97,8 @@ def _switch_ids(path: Path, rows: list[Line], count: int, nodes: int) -> tuple[l
         first += 1
     if len(ids) != count or len(set(ids)) != count:
         raise InputError(
-            f"{path}:{rows[first - 1][0]}: the first line declares {count} switches, "
-            f"but {len(ids)} ids follow it, {len(set(ids))} of them distinct"
+            f"{path}:{rows[first - 1][0]}: the first line declares {counted(count, 'switch', 'switches')}, "
+            f"but {counted(len(ids), 'id follows', 'ids follow')} it, {len(set(ids))} of them distinct"
         )
     return ids, first
 

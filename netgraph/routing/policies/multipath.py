@@ -14,6 +14,7 @@ from netgraph.routing.policies.ecmp import Ecmp, ecmp
 from netgraph.routing.policies.o1turn import o1turn
 from netgraph.routing.resolve import resolve
 from netgraph.routing.strategy import Assignment, Candidates, Demand, Strategy
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric, per_fabric
 
 RoutingSpecs: TypeAlias = AsGiven[RoutingSpec | list[RoutingSpec] | tuple[RoutingSpec, ...]]
@@ -63,7 +64,7 @@ class Multipath(Strategy):
         notes = [note for assignment in found for note in assignment.notes]
         if self.use != "adapt" and sampled and not self.k and _crosses_three_tiers(fabric, candidates.paths):
             advice = "If the fabric has more, a larger `k` evens the load."
-            notes.append(f"spray used at most {k} paths for each pair. {advice}")
+            notes.append(f"spray used at most {counted(k, 'path')} for each pair. {advice}")
         is_equal = self.use == "split" and candidates.weights is None
         if self.use == "balance":
             candidates = candidates._replace(weights=shares_by_bandwidth(fabric.capacity[fabric.resource], candidates))

@@ -18,6 +18,7 @@ from netgraph.ops.handle import Handle
 from netgraph.ops.service import SERVICE
 from netgraph.ops.workload import After, Workload
 from netgraph.registry import Function, ParameterError, accepts
+from netgraph.text import counted
 from netgraph.topologies.grids import mesh
 from netgraph.units import Quantity, is_many, is_sequence, to_array, to_bytes
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest
@@ -501,7 +502,7 @@ def _matrix(size: Sequence[Any], count: int) -> Array:
     rows = np.asarray(size) if hasattr(size, "__array__") else size
     if len(rows) and all(is_sequence(row) for row in rows):
         sizes = [to_array(to_bytes, row, "size") for row in rows]
-        found = f"{len(sizes)} rows of {' or '.join(map(str, sorted({len(row) for row in sizes})))}"
+        found = f"{counted(len(sizes), 'row')} of {' or '.join(map(str, sorted({len(row) for row in sizes})))}"
     else:
         sizes, found = [to_array(to_bytes, rows, "size")] * count, f"a list of {len(rows)}"
     if len(sizes) != count or any(len(row) != count for row in sizes):

@@ -13,6 +13,7 @@ from netgraph.arrays import Array, Ragged, offsets_of, ranges, stack_rows
 from netgraph.errors import InputError, check_count, check_flag, shown
 from netgraph.limits import require_memory
 from netgraph.ops.columns import NONE
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric
 
 ROOTED = ("broadcast", "reduce", "gather", "scatter")
@@ -172,7 +173,9 @@ class Schedule:
         runs = chunk if chunk.ndim == 2 else chunk.reshape(-1, 1)
         runs = np.broadcast_to(runs, (len(src), runs.shape[1]))
         if (runs + count[:, None] > chunks).any():
-            raise InputError(f"a message runs past the last of the {chunks} chunks; set `schedule.chunks` first")
+            raise InputError(
+                f"a message runs past the last of the {counted(chunks, 'chunk')}; set `schedule.chunks` first"
+            )
         self.expect(int(count.sum()) * runs.shape[1])
         carried = [
             [one for first in row for one in range(first, first + length)]

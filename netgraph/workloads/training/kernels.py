@@ -11,6 +11,7 @@ from netgraph.arrays import Array
 from netgraph.errors import InputError, context, shown
 from netgraph.hardware.gpus import GPUS
 from netgraph.ops.workload import Workload
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric
 from netgraph.units import Quantity, format_flops, format_rate, to_flops, to_rate
 from netgraph.workloads.training.stacks import ASSUMED_GPU, Stack
@@ -139,13 +140,15 @@ def rates_of(work: Workload, peak: Array, bandwidth: Array, stack: Stack, fp8: b
         if np.isnan(bandwidth[unrated]).any():
             assumed += f" and {format_rate(gpu.hbm_bandwidth)} of memory bandwidth"
         work.annotations.note(
-            f"{unrated.sum():,} ranks have no compute rate, so training assumes an {ASSUMED_GPU}'s {assumed}; "
+            f"{counted(unrated.sum(), 'rank has', 'ranks have')} no compute rate, "
+            f"so training assumes an {ASSUMED_GPU}'s {assumed}; "
             "name the topology's `gpu`, or give the step `flops` and `hbm_bandwidth`."
         )
         peak[unrated], bandwidth[unrated & np.isnan(bandwidth)] = gpu.flops, gpu.hbm_bandwidth
     if (unrated := np.isnan(bandwidth)).any():
         work.annotations.note(
-            f"{unrated.sum():,} ranks have no `hbm_bandwidth`, so training counts their FLOPs and no memory traffic."
+            f"{counted(unrated.sum(), 'rank has', 'ranks have')} no `hbm_bandwidth`, "
+            "so training counts their FLOPs and no memory traffic."
         )
         bandwidth[unrated] = math.inf
     multiprocessors = MULTIPROCESSORS.get(named_gpu(work) or "", 1)

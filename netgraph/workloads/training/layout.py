@@ -9,6 +9,7 @@ import numpy as np
 
 from netgraph.arrays import Array
 from netgraph.errors import InputError, LimitError
+from netgraph.text import counted
 from netgraph.workloads.training.models import Model
 
 MAX_PASSES = 2_000_000  # forward and backward passes in one iteration, over all stages of a replica
@@ -64,7 +65,9 @@ class Layout:
             raise InputError(f"interleave {self.interleave} needs a pipeline, but pp is 1")
         # An interleaved pipeline may give its first chunk the embedding alone, and its last the output layer.
         if model.layers < (self.chunks - 2 if self.interleave > 1 else self.chunks):
-            raise InputError(f"{model.layers} layers are too few for pp {pp} x interleave {self.interleave}")
+            raise InputError(
+                f"{counted(model.layers, 'layer is', 'layers are')} too few for pp {pp} x interleave {self.interleave}"
+            )
         if self.interleave > 1 and self.schedule != "gpipe" and self.microbatches % pp:
             raise InputError(
                 f"an interleaved {self.schedule} schedule needs microbatches to divide by pp {pp}, "

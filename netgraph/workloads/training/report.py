@@ -9,6 +9,7 @@ import numpy as np
 from netgraph.arrays import BLOCK, Array, blocks
 from netgraph.ops.annotations import Outcome, Summary
 from netgraph.ops.block import Copies
+from netgraph.text import counted
 from netgraph.units import PS_PER_NS, format_bytes, format_flops, format_ns
 from netgraph.workloads.training import passes
 from netgraph.workloads.training.layout import Layout
@@ -89,8 +90,8 @@ def _rows(name: str, figures: dict[str, Any]) -> list[list[str]]:
     experts = f", ep {figures['ep']}" if figures["ep"] > 1 else ""
     experts += f", etp {figures['etp']}" if figures["etp"] != figures["tp"] else ""
     exposed = ", ".join(f"{kind} {format_ns(ns)}" for kind, ns in figures["exposed_ns"].items() if ns)
-    size = f"{figures['parameters'] / 1e9:,.4g}B parameters on {figures['ranks']:,} ranks"
-    batches = "1 microbatch" if figures["microbatches"] == 1 else f"{figures['microbatches']:,} microbatches"
+    size = f"{figures['parameters'] / 1e9:,.4g}B parameters on {counted(figures['ranks'], 'rank')}"
+    batches = counted(figures["microbatches"], "microbatch", "microbatches")
     rate = f"{format_flops(figures['flops_per_device'])} (MFU {figures['mfu']:.1%})"
     return [
         [name, f"{size} ({split}{experts}), {batches}"],

@@ -6,6 +6,7 @@ from functools import cache
 
 from netgraph.limits import BYTES_PER_REPEATED_OP, BYTES_PER_TRAINING_OP
 from netgraph.ops.workload import Workload
+from netgraph.text import counted
 from netgraph.workloads.training import passes
 from netgraph.workloads.training.layout import Layout
 from netgraph.workloads.training.schedules import DIRECTION, Pass
@@ -73,6 +74,8 @@ def _advice(job: Job, traffic: str, folds_tp: bool) -> str:
     if layout.interleave > 1:
         changes.append(f"lower `interleave` from {layout.interleave}")
     if layout.microbatches > layout.pp:
-        changes.append(f"lower `batch`, which gives each replica {layout.microbatches:,} microbatches")
+        changes.append(
+            f"lower `batch`, which gives each replica {counted(layout.microbatches, 'microbatch', 'microbatches')}"
+        )
     cause = "" if traffic == "other" else f"{traffic} traffic has the most; "
     return cause + ", or ".join([*changes, "use fewer ranks"])

@@ -1,6 +1,6 @@
 """What held a run back. Each cause is a function from the `Evidence` to a `Cause`, or to None.
 
-tests/analysis/test_planted_causes.py plants one cause in each of many runs. It requires the opening sentences to name
+tests/analysis/test_planted_causes.py plants one cause in each of many runs. It requires the opening findings to name
 that cause in 95% of them, and to accuse no link or node in the same runs without it.
 """
 

@@ -7,6 +7,7 @@ import numpy as np
 from netgraph.analysis.explain.evidence import MATTERS, Cause, Evidence
 from netgraph.analysis.trace_view import reduce_routes
 from netgraph.arrays import Array
+from netgraph.text import counted
 from netgraph.units import PS_PER_NS
 
 _UNEVEN_STAGE = 1.25  # times the compute of the median stage
@@ -23,10 +24,10 @@ def bubble(evidence: Evidence) -> Cause | None:
     if time < MATTERS / 2 * evidence.trace.end:
         return None
     text = f"The pipeline's bubble leaves the ranks of {job} idle for {evidence.cost(time)}, with {len(stages)} stages"
-    text += f" for {batches:,} {'microbatch' if batches == 1 else 'microbatches'}"
+    text += f" for {counted(batches, 'microbatch', 'microbatches')}"
     if not is_uneven and stages[slowest] > 1.01 * min(stages):
         text += f", and {_stage(job, slowest, len(stages))} computes longest"
-    return Cause("bubble", job, time, f"{text}; more microbatches or interleaved stages shrink it.")
+    return Cause("bubble", job, time, f"{text}. More microbatches or interleaved stages shrink it.")
 
 
 def slow_stage(evidence: Evidence) -> Cause | None:
@@ -77,11 +78,11 @@ def link_bandwidth(evidence: Evidence) -> Cause | None:
     busy = trace.links.bound_ns[members & ~evidence.peers.is_slow] * PS_PER_NS
     if evidence.by_link["contention"][members].sum() > time / 2:
         if trace.sharing.holds_path and busy.max() < time / 2:
-            text += f"; none is busy for over {busy.max() / trace.end:.0%} of the run, since under"
+            text += f". None is busy for over {busy.max() / trace.end:.0%} of the run, since under"
             text += f" `{trace.summary['sharing']}` flows wait for whole paths"
         elif busy.max() > _UNEVEN_LINKS * busy.mean():
-            text += f"; under routing `{trace.summary['routing']}` the busiest carries"
-            text += f" {busy.max() / busy.mean():.1f} times their mean"
+            text += f". Under routing `{trace.summary['routing']}`, the busiest link carries"
+            text += f" {busy.max() / busy.mean():.1f} times the mean load"
     return Cause("bandwidth", name, time, f"{text}.")
 
 
@@ -92,7 +93,7 @@ def link_latency(evidence: Evidence) -> Cause | None:
     times = _times_over(evidence, members, evidence.path.parts["latency"] - evidence.path.software_latency)
     text = f"The latency of the {evidence.peers.class_title(int(members.argmax()))} accounts for {evidence.cost(time)}"
     text += evidence.mostly_in(times)
-    return Cause("latency", name, time, f"{text}; fewer hops or rounds shrink it, and more bandwidth does not.")
+    return Cause("latency", name, time, f"{text}. Fewer hops or rounds shrink it, and more bandwidth does not.")
 
 
 def _costliest_class(evidence: Evidence, by_link: Array) -> tuple[str, Array, float]:
@@ -120,7 +121,7 @@ def software_latency(evidence: Evidence) -> Cause | None:
     step = evidence.main_step(times)
     title = "Software latency" if evidence.trace.records("extra_latency_ns") else "Software or folded rings' latency"
     text = f"{title} accounts for {evidence.cost(time)}{evidence.mostly_in(times)}"
-    return Cause("software_latency", step, time, f"{text}; fewer and larger calls shrink it, and faster links do not.")
+    return Cause("software_latency", step, time, f"{text}. Fewer and larger calls shrink it, and faster links do not.")
 
 
 def compute(evidence: Evidence) -> Cause | None:
@@ -131,7 +132,7 @@ def compute(evidence: Evidence) -> Cause | None:
         return None
     step = evidence.main_step(times)
     text = f"Compute accounts for {evidence.cost(time)}{evidence.mostly_in(times)}"
-    return Cause("compute", step, time, f"{text}; no change to the fabric shortens that.")
+    return Cause("compute", step, time, f"{text}. A faster fabric would not shorten that.")
 
 
 def rate_limit(evidence: Evidence) -> Cause | None:
@@ -143,14 +144,14 @@ def rate_limit(evidence: Evidence) -> Cause | None:
     times = path.parts["transmission"] * is_limited
     step = evidence.main_step(times)
     text = f"Flows are limited by their own `max_rate` for {evidence.cost(time)}{evidence.mostly_in(times)}"
-    return Cause("max_rate", step, time, f"{text}; no link is charged for that.")
+    return Cause("max_rate", step, time, f"{text}. No link is charged for that.")
 
 
 def host_buses(evidence: Evidence) -> Cause | None:
     times = _bus_times(evidence)
     if (time := float(times.sum())) < MATTERS * evidence.trace.end:
         return None
-    text = f"Crossing host buses accounts for {evidence.cost(time)}; it counts as idle."
+    text = f"Crossing host buses accounts for {evidence.cost(time)}. It counts as idle."
     return Cause("host_buses", evidence.main_step(times), time, text)
 
 
@@ -170,5 +171,5 @@ def start_times(evidence: Evidence) -> Cause | None:
     if (time := float(times.sum())) < evidence.trace.end / 4:
         return None
     step = evidence.main_step(times)
-    text = f"Start times, waits and delays that the workload sets account for {evidence.cost(time)}"
-    return Cause("idle", step, time, f"{text}{evidence.mostly_in(times)}; no change to the fabric shortens them.")
+    text = f"The workload's own start times and waits account for {evidence.cost(time)}"
+    return Cause("idle", step, time, f"{text}{evidence.mostly_in(times)}. A faster fabric would not shorten them.")

@@ -40,15 +40,21 @@ def neighbour(evidence: Evidence) -> Cause | None:
 
 
 def _told(evidence: Evidence, delays: list[Delay], names: list[str]) -> Cause:
-    first, clauses = delays[0], []
-    for delay in delays:
+    """The first delay, and any other that is large, in itself or beside the first."""
+
+    def sentence(delay: Delay) -> str:
         time = format_ns(delay.at_most / PS_PER_NS)
-        clause = f"{names[delay.culprit]} delayed step {names[delay.victim]} by at most {time}"
-        if delay is first:
-            where = "for compute units" if delay.link == NONE else f"on the {evidence.peers.class_title(delay.link)}"
-            clause += f" (an upper bound), mostly by competing {where}"
-        clauses.append(clause if delay.ends_run else f"{clause}, though the run does not wait for that step")
-    return Cause("neighbour", names[first.culprit], first.at_most, f"Step {'; step '.join(clauses)}.")
+        return f"Step {names[delay.culprit]} delayed step {names[delay.victim]} by at most {time}"
+
+    first, *others = delays
+    where = "at compute units" if first.link == NONE else f"on the {evidence.peers.class_title(first.link)}"
+    text = f"{sentence(first)}, mostly {where}."
+    if not first.ends_run:  # or the reader would take the delay for part of the makespan
+        text += f" Step {names[first.victim]} is not on the critical path."
+    for other in others:
+        if other.share >= min(MATTERS, first.share / 2):
+            text += f" {sentence(other)}."
+    return Cause("neighbour", names[first.culprit], first.at_most, text)
 
 
 def _other_paths(evidence: Evidence) -> list[tuple[CriticalPath, Charges]]:

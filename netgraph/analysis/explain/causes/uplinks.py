@@ -36,7 +36,7 @@ def collisions(evidence: Evidence) -> Cause | None:
     advice = "`balance: load`" if routing.startswith("spray") else "`spray` or adaptive routing"
     title = "Hash collisions" if routing.startswith(_HASHING) else "Collisions"
     text = f"{title} cost an estimated {evidence.cost(time)}{where}: routing `{routing}` puts several flows on one of"
-    text += f" the {evidence.peers.class_title(link)} while others as good have room; try {advice}."
+    text += f" the {evidence.peers.class_title(link)} while others as good have room. Try {advice}."
     return Cause("collisions", evidence.peers.class_name(link), time, text)
 
 

@@ -17,6 +17,7 @@ from netgraph.ops.block import OpBlock
 from netgraph.ops.columns import COMPUTE, DEFAULT_UNIT, NONE, WAIT
 from netgraph.ops.handle import Handle
 from netgraph.ops.workload import Workload
+from netgraph.text import counted
 from netgraph.units import PS_PER_NS
 from netgraph.workloads.collectives.choice import AlgorithmSpec
 from netgraph.workloads.placement.groups import members
@@ -118,7 +119,8 @@ def _grid(text: Text, nodes: Array, stages: int) -> Array:
     ep = text.header.get("ep", 1)
     if len(nodes) % (tp * stages * ep):
         raise InputError(
-            f"line 1: {len(nodes):,} GPUs do not divide into tp {tp} x pp {stages} x a multiple of ep {ep}; "
+            f"line 1: {counted(len(nodes), 'GPU does', 'GPUs do')} not divide into "
+            f"tp {tp} x pp {stages} x a multiple of ep {ep}; "
             "set `gpus` or `pp`"
         )
     return nodes.reshape(stages, -1, tp)

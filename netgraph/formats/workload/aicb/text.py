@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from netgraph.errors import InputError, LimitError, listed, shown
 from netgraph.files import read_text
+from netgraph.text import counted
 
 MAX_AICB_BYTES = 2**25
 MAX_AICB_NUMBER = 10**15  # any size, time or count
@@ -82,7 +83,7 @@ def read_aicb_text(path: Path) -> Text:
     rows = [_row(words, place, unknown) for place, words in lines]
     if len(rows) != declared or not rows:
         cause = "it is truncated, or the count is wrong" if len(rows) < declared else "correct the count"
-        raise InputError(f"{where}: the file declares {declared} rows and holds {len(rows)}; {cause}")
+        raise InputError(f"{where}: the file declares {counted(declared, 'row')} and holds {len(rows)}; {cause}")
     if unknown:
         found = listed(f"{word} (line {place.rpartition(':')[2]})" for word, place in unknown.items())
         notes.append(f"SimAI has no collective {found} and treats it as NONE; so does netgraph")

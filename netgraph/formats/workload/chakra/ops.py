@@ -28,6 +28,7 @@ from netgraph.ops.block import OpBlock, stacked_columns
 from netgraph.ops.columns import COLUMNS, COMPUTE, DEFAULT_UNIT, NONE, TRANSFER, WAIT
 from netgraph.ops.handle import Handle
 from netgraph.ops.workload import Workload
+from netgraph.text import counted
 from netgraph.units import PS_PER_NS, PS_PER_S, Quantity, nearest
 from netgraph.workloads.collectives.choice import AlgorithmSpec
 from netgraph.workloads.collectives.schedule import grouped
@@ -145,7 +146,7 @@ def _durations(
         raise InputError(f"time_scale must be a number above 0, not {shown(scale)}")
     ops, touched = (trace.attributes[key].clip(0) for key in ("num_ops", "tensor_size"))
     on_gpu = (trace.type == COMP) & ~trace.on_cpu
-    counted = on_gpu & ((ops > 0) | (touched > 0))
+    has_ops = on_gpu & ((ops > 0) | (touched > 0))
     if roofline is None:
         roofline = bool(peak is not None and counted.any() and not trace.micros[on_gpu].any())
     with np.errstate(over="ignore"):
@@ -155,18 +156,19 @@ def _durations(
         if check_flag("roofline", roofline):
             if peak is None:
                 raise InputError(f"{name}: a roofline needs `flops`, each rank's FLOP/s, and the topology gives none")
-            ps = np.where(counted, np.maximum(ops / peak[trace.rank] * PS_PER_S, moving), ps)
+            ps = np.where(has_ops, np.maximum(ops / peak[trace.rank] * PS_PER_S, moving), ps)
     remarks = []
-    if roofline and (count := (on_gpu & ~counted).sum()):
-        remarks.append(f"{count:,} computes have no `num_ops` for the roofline, and kept their recorded durations")
+    if roofline and (count := (on_gpu & ~has_ops).sum()):
+        have = counted(count, "compute has", "computes have")
+        remarks.append(f"{have} no `num_ops` for the roofline, and kept the recorded duration")
     if roofline and hbm is None:
         remarks.append("the roofline has no memory bound; give `hbm_bandwidth`")
-    if not roofline and (count := (counted & (ps == 0)).sum()):
-        remarks.append(
-            f"{count:,} computes have no duration and took 1 ns; give `flops` and `hbm_bandwidth` for a roofline"
-        )
+    if not roofline and (count := (has_ops & (ps == 0)).sum()):
+        have = counted(count, "compute has", "computes have")
+        remarks.append(f"{have} no duration and took 1 ns; give `flops` and `hbm_bandwidth` for a roofline")
     if count := (trace.is_memory & (ps == 0) & (touched > 0)).sum():
-        remarks.append(f"{count:,} memory accesses have no duration and took 1 ns; give `hbm_bandwidth`")
+        have = counted(count, "memory access has", "memory accesses have")
+        remarks.append(f"{have} no duration and took 1 ns; give `hbm_bandwidth`")
     work.annotations.note(*(f"{name}: {remark}." for remark in remarks))
     ps = np.where((trace.type == COMP) | trace.is_memory, np.where(ps == 0, PS_PER_NS, np.maximum(ps, 1)), 0)
     trace.refuse(ps >= MAX_TIME_PS, "lasts past the clock's range; check its duration, `time_scale` and `flops`")

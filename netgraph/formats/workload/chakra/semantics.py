@@ -16,6 +16,7 @@ from netgraph.files import PathLike, locate, read_text
 from netgraph.formats.config import parse_json
 from netgraph.formats.workload.chakra.files import ABSENT, COLLECTIVE, COMP, MEM_LOAD, MEM_STORE, RECV, SEND, RankTrace
 from netgraph.limits import MAX_BYTES
+from netgraph.text import counted
 
 MAX_GROUPS_BYTES = 2**26
 
@@ -91,7 +92,7 @@ def message_ends(trace: Trace) -> tuple[Array, Array, Array]:
             node = int(outside.argmax())
             raise InputError(
                 f"{trace.place(node)} is an unmatched {what}: its peer is rank {peer[node]}, "
-                f"but the trace has files for {len(trace.ranks)} ranks"
+                f"but the trace has files for {counted(len(trace.ranks), 'rank')}"
             )
         trace.refuse(ours & (own != ABSENT) & (own != trace.rank), f"is a {what} on behalf of another rank")
     nodes = np.flatnonzero(sends | recvs)
@@ -106,8 +107,8 @@ def message_ends(trace: Trace) -> tuple[Array, Array, Array]:
         at = np.flatnonzero(spare & (key == key[spare.argmax()]))[-1]
         raise InputError(
             f"{trace.place(nodes[at])} is an unmatched {'send' if sends[nodes[at]] else 'recv'}: rank {src[at]} has "
-            f"{sent[key[at]]} sends of {table[3, at]:,} bytes with tag {table[2, at]} to rank {dst[at]}, "
-            f"which has {received[key[at]]} such recvs"
+            f"{counted(sent[key[at]], 'send')} of {table[3, at]:,} bytes with tag {table[2, at]} to rank {dst[at]}, "
+            f"which has {counted(received[key[at]], 'such recv')}"
         )
     return nodes, dst, key
 
@@ -167,7 +168,8 @@ def collectives_of(trace: Trace, groups: "Groups") -> tuple[Array, Array, list[D
             others = [distinct[k] for k in on_group if joins[k][absent] > joins[k][busiest]]
             raise InputError(
                 f"{trace.place(node)} is a collective that rank {absent} never joins: the {collective} is issued "
-                f"{most} times by rank {busiest} and {counts[absent]} times in {trace.ranks[absent].path.name}"
+                f"{counted(most, 'time')} by rank {busiest} "
+                f"and {counted(counts[absent], 'time')} in {trace.ranks[absent].path.name}"
                 + (f", which instead has the {others[0]}" if others else "")
             )
     return nodes, key, distinct

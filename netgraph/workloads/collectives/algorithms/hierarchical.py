@@ -9,6 +9,7 @@ import numpy as np
 from netgraph.arrays import Array
 from netgraph.errors import InputError, check_count, check_flag, listed, shown
 from netgraph.ops.columns import NONE
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.layout import grid_of
 from netgraph.workloads.collectives.algorithm import Algorithm, add_algorithm
@@ -54,7 +55,7 @@ def _given_levels(shape: object, count: int) -> Array:
         raise InputError(f"shape must list the number of ranks at each level, such as [8, 4], not {shown(shape)}")
     sizes = [check_count("each level of shape", size) for size in shape]
     if math.prod(sizes) != count:
-        raise InputError(f"shape {sizes} holds {math.prod(sizes)} ranks, but the group has {count}")
+        raise InputError(f"shape {sizes} holds {counted(math.prod(sizes), 'rank')}, but the group has {count}")
     return np.arange(count).reshape(sizes, order="F")
 
 

@@ -15,6 +15,7 @@ from netgraph.files import PathLike, locate
 from netgraph.limits import MAX_BYTES
 from netgraph.ops.block import OpBlock
 from netgraph.ops.columns import NONE, TRANSFER, WAIT
+from netgraph.text import counted
 from netgraph.units import format_bytes
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest
 from netgraph.workloads.collectives.schedule import ROOTED
@@ -143,13 +144,14 @@ class MscclProgram:
                 extra = longer[min(len(sends), len(receives))]
                 raise InputError(
                     f"{self._steps[extra].where}: an unmatched {what}: on channel {channel}, gpu {src} sends "
-                    f"{len(sends)} times to gpu {dst}, which receives {len(receives)} times"
+                    f"{counted(len(sends), 'time')} to gpu {dst}, which receives {counted(len(receives), 'time')}"
                 )
             for send, receive in zip(sends, receives, strict=True):
                 first, second = self._steps[send], self._steps[receive]
                 if first.chunks != second.chunks:
                     raise InputError(
-                        f"{second.where}: it receives {second.chunks} chunks, but {first.where} sends {first.chunks}"
+                        f"{second.where}: it receives {counted(second.chunks, 'chunk')}, "
+                        f"but {first.where} sends {first.chunks}"
                     )
                 second.after.append(send)
 
