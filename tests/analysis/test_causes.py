@@ -217,7 +217,7 @@ def test_under_wormhole_contention_is_the_time_over_a_run_alone(router):
 
 def test_uneven_load_is_not_called_a_fault_nor_denied():
     work = ng.Workload(topologies.mesh([4, 4], bandwidth="1 GB/s"))
-    work.send([0, 1, 2], 3, "1 MB")
+    work.send([0, 0, 1, 1], [2, 2, 3, 3], "1 MB")
     lead = ng.explain(run(work)).findings
-    assert "the busiest link carries 24.0 times the mean load" in lead[0]  # 3 MB, of 6 MB over 48 links
+    assert "the busiest link carries 24.0 times the mean load" in lead[0]  # 4 MB, of 8 MB over 48 links
     assert lead[-1].endswith("No faulty link or node held it up.") and ";" not in "".join(lead)

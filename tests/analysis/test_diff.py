@@ -155,6 +155,7 @@ def test_the_command_on_unrelated_traces(cli, tmp_path):
     graph.add_edge("c", "<script>\x1b", bandwidth=1e9)
     relay(graph).write(tmp_path / "relay")
     code, text, _ = cli("diff", RELEASED / "trace", "relay")
+    text = text.replace("\n  ", " ")  # notes are wrapped
     assert code == 0 and "Of the steps, 1 matched by name; 3 only in A" in text and "\x1b" not in text
     assert "Different releases wrote the two traces" in text
     assert "Of the links, none matched by name; 4 only in A" in text and "3 only in B (a -> b, b -> c, c -> <s" in text
