@@ -94,7 +94,7 @@ def test_what_is_left_out_is_said(tmp_path):
     ("text", "message"),
     [
         (aicb_text([row()] * 3).rsplit("layer", 1)[0], r"job:2: the file declares 3 rows and holds 2; it is truncated"),
-        (aicb_text([row()]) + row(), r"job:2: the file declares 1 rows and holds 2"),
+        (aicb_text([row()]) + row(), r"job:2: the file declares 1 row and holds 2"),
         (aicb_text([row()] * 2)[:-4], r"job:4: a row has 12 columns.*truncated"),
         (aicb_text([row("-5 NONE 0")]), r"job:3: column 3 \(compute ns\) must be a number"),
         (aicb_text([row()], 3), r"job: line 1: 4 GPUs do not divide into tp 3"),

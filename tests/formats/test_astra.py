@@ -124,7 +124,7 @@ def test_one_notice_lists_what_is_not_honoured(tmp_path):
     [
         (("Ring", 4, "tbd", 1), r"net.yml:3: .*'tbd'.*give `bandwidth`"),
         (("Ring", 4, 0, 1), r"net.yml:3: .*above 0"),
-        (("Ring, Ring", "4, 4", "1, 1", 1), r"net.yml:4: `latency` has 1 values and needs 2"),
+        (("Ring, Ring", "4, 4", "1, 1", 1), r"net.yml:4: `latency` has 1 value and needs 2"),
         (("Rnig", 4, 1, 1), r"net.yml:1: .*did you mean 'ring'"),
         (("Ring", 2.5, 1, 1), r"net.yml:2: npus_count must be a whole number"),
     ],

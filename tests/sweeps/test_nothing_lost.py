@@ -92,7 +92,7 @@ def test_an_edit_that_is_undone_leaves_no_result_behind():
     assert (column(table, "makespan_ns"), column(table, "stale")) == ([1000, 1000, 4000], [False, True, True])
     assert "during the sweep: speeds.py" in said[0]
     assert column(sweep(notify=said.append), "makespan_ns") == [1000, 2000, 4000]
-    assert "1 of 3 points are finished" in said[-1]
+    assert "1 of 3 points finished" in said[-1]
 
 
 def test_an_imported_module_counts_as_an_input(monkeypatch):

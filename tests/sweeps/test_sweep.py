@@ -90,7 +90,7 @@ def test_resumes_after_a_kill_and_notices_changes(study, cli):
     (study / "hang").unlink()
     code, out, err = cli(*command)
     assert (code, [row["makespan_ns"] for row in json.loads(out)]) == (0, MAKESPANS)
-    assert "4 of 8 points are finished" in err
+    assert "4 of 8 points finished" in err
     assert (calls(study, 3), calls(study, 4)) == (2, 2)
 
     Path("speeds.py").write_text("SPEED = 2e9 # twice")

@@ -146,9 +146,9 @@ def _durations(
         raise InputError(f"time_scale must be a number above 0, not {shown(scale)}")
     ops, touched = (trace.attributes[key].clip(0) for key in ("num_ops", "tensor_size"))
     on_gpu = (trace.type == COMP) & ~trace.on_cpu
-    has_ops = on_gpu & ((ops > 0) | (touched > 0))
+    has_counts = on_gpu & ((ops > 0) | (touched > 0))
     if roofline is None:
-        roofline = bool(peak is not None and counted.any() and not trace.micros[on_gpu].any())
+        roofline = bool(peak is not None and has_counts.any() and not trace.micros[on_gpu].any())
     with np.errstate(over="ignore"):
         ps = trace.micros * (scale * 1e6)
         moving = np.zeros(len(ps)) if hbm is None else touched / hbm[trace.rank] * PS_PER_S
@@ -156,14 +156,14 @@ def _durations(
         if check_flag("roofline", roofline):
             if peak is None:
                 raise InputError(f"{name}: a roofline needs `flops`, each rank's FLOP/s, and the topology gives none")
-            ps = np.where(has_ops, np.maximum(ops / peak[trace.rank] * PS_PER_S, moving), ps)
+            ps = np.where(has_counts, np.maximum(ops / peak[trace.rank] * PS_PER_S, moving), ps)
     remarks = []
-    if roofline and (count := (on_gpu & ~has_ops).sum()):
+    if roofline and (count := (on_gpu & ~has_counts).sum()):
         have = counted(count, "compute has", "computes have")
         remarks.append(f"{have} no `num_ops` for the roofline, and kept the recorded duration")
     if roofline and hbm is None:
         remarks.append("the roofline has no memory bound; give `hbm_bandwidth`")
-    if not roofline and (count := (has_ops & (ps == 0)).sum()):
+    if not roofline and (count := (has_counts & (ps == 0)).sum()):
         have = counted(count, "compute has", "computes have")
         remarks.append(f"{have} no duration and took 1 ns; give `flops` and `hbm_bandwidth` for a roofline")
     if count := (trace.is_memory & (ps == 0) & (touched > 0)).sum():
