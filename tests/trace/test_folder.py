@@ -83,7 +83,7 @@ def test_damaged_mixed_and_newer_traces_are_refused(tmp_path, monkeypatch):
     with pytest.raises(ng.NetgraphError, match="damaged"):
         ng.load(out).table("flows")
     for change, cause in (
-        (lambda t: t.slice(1), "1 rows, but the run wrote 2"),
+        (lambda t: t.slice(1), "1 row, but the run wrote 2"),
         (lambda t: t.drop(["hops"]), "hops"),
         (lambda t: t.drop(["delay_ns"]), "delay_ns"),
     ):

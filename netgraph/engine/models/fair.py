@@ -281,6 +281,22 @@ def fair(
     switch_efficiency: float = 1.0,
     tolerance: float | str = 0.0,
 ) -> SharingModel:
+    """Packet switching as steady flows: transfers share each link at max-min fair rates.
+
+    Transfers of a higher `priority` are served first, and equals share by `weight`. See docs/reference/models.md.
+
+    Parameters
+    ----------
+    mtu, header : int or str
+        A flow travels as packets of at most `mtu` bytes, of which `header` bytes are overhead. Each hop after the
+        first adds one packet's time.
+    ack : bool
+        Whether ops that depend on a transfer also wait for the latency of the way back.
+    switch_efficiency : float
+        The usable fraction of each link between two switches.
+    tolerance : float
+        0 is exact. With 0.01, rates are solved less often, and times come out up to about 1% longer. At most 0.5.
+    """
     transport = Transport(
         None if mtu is None else to_bytes(mtu, "mtu"),
         to_bytes(header, "header"),

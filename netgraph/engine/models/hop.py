@@ -67,6 +67,10 @@ class Hop(SimPyModel):
 
 @SHARING_MODELS.register
 def hop() -> SharingModel:
+    """Store and forward: a whole message queues at each link in turn, first come first served.
+
+    It holds a link for bytes / bandwidth, and reaches the next node one latency later.
+    """
     return SharingModel(
         simpy=Hop,
         queues=True,

@@ -12,6 +12,7 @@ class Ideal(SimPyModel):
 
 @SHARING_MODELS.register
 def ideal() -> SharingModel:
+    """No contention: a transfer takes its path's latency plus its bytes at the slowest link, and never waits."""
     return SharingModel(
         simpy=Ideal,
         queues=False,

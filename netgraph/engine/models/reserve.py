@@ -17,6 +17,11 @@ class Reserve(SimPyModel):
 
 @SHARING_MODELS.register
 def reserve() -> SharingModel:
+    """Circuit switching, the default: a transfer holds every link of its path at once.
+
+    It queues for them all, and keeps those it is granted while it waits for the rest. So it blocks links that it is
+    not using, and a packet-switched fabric can look several times slower than it is.
+    """
     return SharingModel(
         simpy=Reserve,
         queues=True,

@@ -383,6 +383,25 @@ def wormhole(
     efficiency: float = 0.85,
     gap: float = 2,
 ) -> SharingModel:
+    """On-chip routers: packets take virtual channels and small buffers, with back-pressure.
+
+    A link's `latency` is the whole delay of a hop, including the router's pipeline. See docs/reference/models.md.
+
+    Parameters
+    ----------
+    flit : int or str
+        Bytes in a flit. A packet is rounded up to whole flits.
+    vcs : int
+        Virtual channels on each lane of a link.
+    buffer : int, optional
+        Flits in a channel's buffer. By default the longest credit loop, and at least 8.
+    packet : int or str, optional
+        The most bytes in a packet. By default a message is one packet.
+    efficiency : float
+        The fraction of slots that the switch allocator fills, for an input that feeds several outputs.
+    gap : float
+        Flit times to pass a channel to the next packet.
+    """
     router = Router(
         flit=_some_bytes("flit", flit),
         vcs=check_count("vcs", vcs, most=MAX_VIRTUAL_CHANNELS),
