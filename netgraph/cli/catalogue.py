@@ -16,7 +16,7 @@ from netgraph.errors import InputError, check_choice
 from netgraph.files import replacing
 from netgraph.formats.topology.read import TOPOLOGY_FORMATS, read_topology
 from netgraph.formats.workload.read import WORKLOAD_FORMATS, read_workload
-from netgraph.registry import parameters
+from netgraph.registry import Registry, parameters
 from netgraph.routing.strategy import ROUTINGS
 from netgraph.text import aligned
 from netgraph.topologies import with_events, with_faults, with_memories
@@ -33,9 +33,13 @@ _SCENARIO_KEYS: dict[str, Callable[..., Any]] = {
     "memories": with_memories,
 }
 # By the key that takes the file: the formats, and the function whose docstring has their options.
-_FILE_FORMATS = {"topology": (TOPOLOGY_FORMATS, read_topology), "workload": (WORKLOAD_FORMATS, read_workload)}
+_FILE_FORMATS: dict[str, tuple[Registry[Any], Callable[..., Any]]] = {
+    "topology": (TOPOLOGY_FORMATS, read_topology),
+    "workload": (WORKLOAD_FORMATS, read_workload),
+}
 
 _SUPPLIED = ("work", "graph", "rng")  # by netgraph, not by the scenario
+_FROM_STEP = "set by the step"  # in place of a default: the algorithm gets it, but refuses it as an option
 _PARAMETERS = re.compile(r"(?<=^Parameters\n-{10}\n).*?(?=^\w[\w ]*\n-+\n|\Z)", re.MULTILINE | re.DOTALL)
 _ENTRY = re.compile(r"^(?P<names>[\w*][^:\n]*)(?P<type>.*)(?P<description>(?:\n+ .*)*\n?)", re.MULTILINE)
 
@@ -75,7 +79,7 @@ def _manual(about: dict[str, Any]) -> str:
 
     Parameters that netgraph supplies, such as `work`, mean nothing in a scenario and are dropped.
     """
-    defaults = dict(about["parameters"])
+    defaults = {name: default for name, default in about["parameters"].items() if default != _FROM_STEP}
 
     def with_defaults(entry: re.Match[str]) -> str:
         names = [name for name in re.findall(r"[\w*]+", entry["names"]) if name in defaults or "*" in name]
@@ -96,9 +100,10 @@ def _describe_function(function: Callable[..., Any]) -> dict[str, Any]:
 def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:
     function = algorithm.function
     kinds = "every collective" if set(algorithm.kinds) == set(KINDS) else ", ".join(algorithm.kinds)
-    options = parameters(function, 1)
-    options.pop("root", None)  # it comes from the step
-    return _described(f"For {kinds}.\n\n{inspect.getdoc(function) or ''}", options)
+    about = _described(f"For {kinds}.\n\n{inspect.getdoc(function) or ''}", parameters(function, 1))
+    if "root" in about["parameters"]:
+        about["parameters"]["root"] = _FROM_STEP
+    return about
 
 
 def _describe_format(key: str, kind: str, reader: Callable[..., Any]) -> dict[str, Any]:

@@ -128,7 +128,7 @@ class StoredTrace:
         if metadata.get("netgraph.run") != run:
             raise TraceError(f"{path} and flows.parquet come from different runs")
         if written != str(rows):
-            raise TraceError(f"{path} has been changed: it has {counted(rows, 'row')}, but the run wrote {written:,}")
+            raise TraceError(f"{path} has been changed: it has {counted(rows, 'row')}, but the run wrote {written}")
         required = [field.name for field in SCHEMAS.get(name, []) if not field.nullable]
         with _reading(path):  # a nullable column may be newer than the trace, so only those it lists must be there
             required += json.loads(metadata.get("netgraph.columns", "[]"))

@@ -58,5 +58,5 @@ def test_list_describes_scenario_keys_and_file_formats(cli, name, words):
 
 def test_list_offers_no_algorithm_the_root_that_belongs_to_the_step(cli):
     algorithms = json.loads(cli("list", "algorithms", "--json")[1])["algorithms"]
-    assert not any("root" in about["parameters"] for about in algorithms.values())
+    assert algorithms["nccl"]["parameters"]["root"] == "set by the step"
     assert "nvls (optional)" in cli("list", "nccl")[1] and "root (" not in cli("list", "nccl")[1]
