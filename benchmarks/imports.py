@@ -1,4 +1,4 @@
-"""Other tools' workloads. The SimAI pairs and the captured traces need the samples beside the repository."""
+"""Other tools' workloads. The SimAI pairs and the captured traces need the samples in `$NETGRAPH_DATA`."""
 
 import json
 import tempfile
@@ -7,12 +7,12 @@ from pathlib import Path
 from time import perf_counter
 
 import netgraph as ng
-from benchmarks.harness import ROOT, Figure, isolated, netgraph
+from benchmarks.harness import Figure, isolated, netgraph
 from netgraph.formats import read_workload
 from netgraph.formats.workload.chakra.files import rank_files, read_rank
 from tests.formats.workload_fixtures import collective, compute, write_trace
+from validation.samples import SAMPLES
 
-SAMPLES = ROOT.parent / "shared" / "data"
 MIXTRAL = "ROFT_256g_8gps_p64a0.5_400Gbps_H100", "Mixtral_8x7B-ws256-tp8-pp2-ep8.txt"
 LARGE = "Spectrum-X_9216g_8gps_100Gbps_A100", "workload_analytical.txt"
 SLOW_UPLINK = {"slow_links": [[0, 288, 0.25]]}  # from GPU 0 to its rail's switch

@@ -8,9 +8,9 @@ import networkx as nx
 import pytest
 
 import netgraph as ng
+from validation.samples import SAMPLES
 
 ROOT = Path(__file__).parents[1]
-SAMPLES = ROOT.parent / "shared" / "data"
 ENGINES = ("simpy", "compiled")
 SHARINGS = ("reserve", "fair", "hop", "ideal")
 

@@ -1,9 +1,11 @@
 """`python -m validation`, and the suites that compare with simulators, on a few cases whose results are blanked."""
 
 import json
+import runpy
 
 import pytest
 
+from tests.support import ROOT
 from validation import __main__ as command
 from validation import booksim, booksim_cases, htsim, htsim_cases
 
@@ -45,3 +47,11 @@ def test_absent_measurements_are_named_before_any_page_is_rewritten(suites, file
     with pytest.raises(SystemExit, match="2"):
         command.rewrite_pages(suites)
     assert f"suite needs {file} in {tmp_path}" in capsys.readouterr().err
+
+
+def test_the_environment_names_the_folder_of_other_peoples_data(tmp_path, monkeypatch):
+    module = str(ROOT / "validation" / "samples.py")
+    monkeypatch.setenv("NETGRAPH_DATA", str(tmp_path))
+    assert runpy.run_path(module)["SAMPLES"] == tmp_path
+    monkeypatch.delenv("NETGRAPH_DATA")
+    assert runpy.run_path(module)["SAMPLES"] == ROOT.parent / "shared" / "data"

@@ -38,7 +38,8 @@ def rewrite_pages(arguments: list[str]) -> None:
         if missing := [file for file in _NEEDED.get(name, []) if not (MEASUREMENTS / file).is_file()]:
             parser.error(
                 f"the {name} suite needs {' and '.join(missing)} in {MEASUREMENTS}: published measurements that are "
-                "not part of the repository. Put them there, or name only other suites. `predict` does not need them."
+                "not part of the repository. Set NETGRAPH_DATA to the folder that holds `training`, or name only other "
+                "suites. `predict` does not need them."
             )
     for name in options.suites or SUITES:
         suite = importlib.import_module(f"validation.{name}")

@@ -15,12 +15,13 @@ from netgraph.errors import NetgraphError
 from validation import tenstorrent
 from validation.booksim_cases import Case, Figures, read_cases
 from validation.page import DOCS, table
+from validation.samples import SAMPLES
 
 _SEEDS = 5
 _OTHER_MODELS = "hop", "fair", "reserve"  # with one seed, as their errors dwarf its noise
 _CONSTANTS = [{"efficiency": efficiency, "gap": gap} for efficiency, gap in product((0.8, 0.85, 0.9), (1, 2, 3))]
 _CLEAR_LEAD = 1.05  # of one policy's saturation load over another's
-_TRACES = Path(__file__).parents[2] / "shared" / "data" / "tenstorrent" / "reads.parquet"
+_TRACES = SAMPLES / "tenstorrent" / "reads.parquet"
 _TRACES_HEADING = "## A Tenstorrent chip"
 
 PAGE = """\

@@ -158,7 +158,7 @@ runs. Then Blackwell's constants, Slingshot's, and the four that were added for 
 
 From a checkout, `python -m validation` rewrites this page and [the one on training](training.md). With `--refit`, it
 first fits the constants again. It needs DeepEP's timings, which are not in the repository, in
-`../shared/data/training/deepep.csv`.
+[`$NETGRAPH_DATA`](../reference/architecture.md#tests-and-figures), as `training/deepep.csv`.
 
 `python -m validation predict nccl FILE` predicts the runs of a file that is laid out like `validation/nccl_tests.csv`.
 """

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from validation.samples import SAMPLES
+
 DOCS = Path(__file__).parents[1] / "docs"
-MEASUREMENTS = Path(__file__).parents[2] / "shared" / "data" / "training"
+MEASUREMENTS = SAMPLES / "training"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -11,6 +11,7 @@ from netgraph.errors import RoutingError, check_choice, context
 from netgraph.routing.candidates import distinct, stacked
 from netgraph.routing.channel_classes import dateline_classes
 from netgraph.routing.channel_load import AnalyticStrategy, ChannelLoads
+from netgraph.routing.cut_off import check_not_cut_off
 from netgraph.routing.grid_lines import grid_ends, grid_paths, lines_of
 from netgraph.routing.resolve import resolve
 from netgraph.routing.strategy import Assignment, Candidates, Demand, hash_paths, no_path
@@ -43,6 +44,7 @@ class GridStrategy(AnalyticStrategy):
         usable = _is_usable(candidates)
         blocked = ~usable[group]
         if not self.fallback:
+            check_not_cut_off(fabric, demand.src[blocked], demand.dst[blocked])
             flow = blocked.argmax()
             links = candidates.groups(group[flow : flow + 1]).paths.values
             raise self.blocked_error(fabric, demand.src[flow], demand.dst[flow], links[links < 0][0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,14 +13,17 @@ import networkx as nx
 import numpy as np
 
 from netgraph.arrays import Ragged, distinct_pairs, offsets_of
-from netgraph.errors import RoutingError, check_count, context, shown
+from netgraph.errors import InputError, RoutingError, check_count, context, shown
 from netgraph.limits import MAX_CANDIDATES, MAX_VIRTUAL_CHANNELS
-from netgraph.registry import check_options, name_of, users_code
+from netgraph.registry import check_options, name_of, parameters, users_code
 from netgraph.routing.channel_classes import ANY, HopClasses
+from netgraph.routing.cut_off import check_not_cut_off
 from netgraph.routing.strategy import Assignment, Candidates, Demand, Strategy, calling
 from netgraph.routing.users_classes import counted_over_fabric
 from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric, per_fabric
+
+_PER_HOP_HINT = "If the function lists next hops, decorate it with `@ng.routing.per_hop`"
 
 
 class GivenPath(NamedTuple):
@@ -37,9 +40,12 @@ class FunctionStrategy(Strategy):
     defines_classes = True
     samples = 2**16
 
-    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any], name: str | None = None) -> None:
         self.function = function
-        self.name = name_of(function)
+        self.name = name or name_of(function)
+        for key, parameter in parameters(function, 3).items():
+            if key in ("previous", "vc_class") and parameter.default is parameter.empty and key not in options:
+                raise InputError(f"{self.name} needs `{key}`. {_PER_HOP_HINT}")
         self.per_flow = "rng" in inspect.signature(function).parameters
         self.options = check_options(function, options, 3, "rng")
 
@@ -58,6 +64,7 @@ class FunctionStrategy(Strategy):
             src, dst, group = demand.src, demand.dst, np.arange(len(demand.src), dtype=np.int32)
         else:
             src, dst, group = distinct_pairs(demand.src, demand.dst)
+        check_not_cut_off(fabric, src, dst)
         pairs, notes = list(zip(src.tolist(), dst.tolist(), strict=True)), list[str]()
         with calling(fabric, notes, pairs), context(f"routing {self.name}"):
             if self.per_flow:
@@ -84,14 +91,27 @@ class FunctionStrategy(Strategy):
 
     def ask(self, fabric: Fabric, src: int, dst: int, **extra: np.random.Generator) -> WeightedPaths:
         ends = fabric.labels[src], fabric.labels[dst]
-        with users_code(f"the call for {ends[0]} -> {ends[1]}", RoutingError):
-            answer = self.function(fabric.graph, *ends, **self.options, **extra)
-            if (nodes := _plain_path(fabric, answer)) and (nodes[0], nodes[-1]) == (src, dst):
-                return {GivenPath(nodes, None): 1.0}
-            weighted = _weighted_paths(answer, fabric.graph)
-        if not weighted:
-            raise RoutingError(f"it gave {shown(answer)} for {ends[0]} -> {ends[1]}; return a list of nodes")
-        return _merged([(_given_path(fabric, path, src, dst), weight) for path, weight in weighted])
+        answer = None
+        try:
+            with users_code(f"the call for {ends[0]} -> {ends[1]}", RoutingError):
+                answer = self.function(fabric.graph, *ends, **self.options, **extra)
+                if (nodes := _plain_path(fabric, answer)) and (nodes[0], nodes[-1]) == (src, dst):
+                    return {GivenPath(nodes, None): 1.0}
+                weighted = _weighted_paths(answer, fabric.graph)
+            if not weighted:
+                raise RoutingError(f"it gave {shown(answer)} for {ends[0]} -> {ends[1]}; return a list of nodes")
+            return _merged([(_given_path(fabric, path, src, dst), weight) for path, weight in weighted])
+        except (InputError, RoutingError) as error:
+            if "node" in parameters(self.function) or _lists_neighbours(answer, fabric.graph, ends[0]):
+                error.args = (f"{error}. {_PER_HOP_HINT}",)
+            raise
+
+
+def _lists_neighbours(answer: Any, graph: nx.DiGraph, node: Hashable) -> bool:
+    """Whether an answer is what a routing function would give: neighbours, or (neighbour, class) pairs."""
+    offers = answer if isinstance(answer, list | tuple | set) and answer not in graph else [answer]
+    hops = [offer[0] if isinstance(offer, tuple) and offer and offer not in graph else offer for offer in offers]
+    return bool(hops) and all(hop in graph and hop in graph[node] for hop in hops)
 
 
 @per_fabric

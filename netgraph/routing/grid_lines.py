@@ -6,6 +6,7 @@ import numpy as np
 
 from netgraph.arrays import Array, Ragged
 from netgraph.errors import RoutingError
+from netgraph.routing.strategy import lost_to_faults
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.layout import Grid, grid_of, routers_of
 from netgraph.topologies.search import link_ends
@@ -52,9 +53,7 @@ def suits_xy(fabric: Fabric) -> bool:
 def _required_grid(fabric: Fabric) -> Grid:
     grid = grid_of(fabric)
     if grid is None:
-        raise RoutingError(
-            "dimension-order routing needs a grid: give the nodes distinct, whole `coord`s, or use `shortest`"
-        )
+        raise RoutingError("the policy needs a grid: give the nodes distinct, whole `coord`s, or use `shortest`")
     return grid
 
 
@@ -165,8 +164,9 @@ def _onto_grid(fabric: Fabric, grid: Grid, nodes: Array, others: Array, incoming
     ports = ports[np.argsort(near[ports], kind="stable")]
     low, high = (np.searchsorted(near[ports], nodes[off], side) for side in ("left", "right"))
     if (low == high).any():
-        name = fabric.names[nodes[off[low == high][0]]]
-        raise RoutingError(f"dimension-order routing cannot reach {name}, which has no link to the grid")
+        node = nodes[off[low == high][0]]
+        cause = lost_to_faults(fabric, node) or "the policy needs one, and `shortest` does not"
+        raise RoutingError(f"{fabric.names[node]} has no link {'from' if incoming else 'to'} the grid: {cause}")
     best, others = np.full(len(off), np.iinfo(np.int64).max), others[off]
     if not incoming and (high - low).max() > 1:
         others, _ = _onto_grid(fabric, grid, others, nodes[off], incoming=True)

@@ -29,14 +29,13 @@ def resolve(routing: RoutingSpec, fabric: Fabric | None = None) -> Strategy:
     if isinstance(routing, Mapping) and "file" in routing:
         routing = {"kind": "table", **routing}
     function, options = ROUTINGS.parse(routing)
+    kind = routing.get("kind") if isinstance(routing, Mapping) else routing
+    name = os.path.basename(kind) if isinstance(kind, str) and ":" in kind else None  # many files call theirs `route`
     if isinstance(function, Strategy):
+        function = function.named(name) if name else function
         return function.with_options(options) if options else function
     if _takes_a_pair(function):
-        own = FunctionStrategy(function, options)
-        named = routing.get("kind") if isinstance(routing, Mapping) else routing
-        if isinstance(named, str) and ":" in named:  # many files call theirs `route`
-            own.name = os.path.basename(named)
-        return own
+        return FunctionStrategy(function, options, name)
     strategy = call(function, options)  # it makes a strategy from options, as the built-in ones do
     if isinstance(strategy, Strategy):
         return strategy

@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, offsets_of
-from netgraph.errors import InputError, LimitError, RoutingError, check_count, context, listed, shown
+from netgraph.errors import InputError, LimitError, RoutingError, check_count, closest, context, listed, shown
 from netgraph.limits import MAX_ROUTING_STATES, MAX_VIRTUAL_CHANNELS
-from netgraph.registry import check_options, name_of, users_code
+from netgraph.registry import check_options, parameters, users_code
 from netgraph.routing.channel_classes import ANY, HopClasses
+from netgraph.routing.cut_off import check_not_cut_off
 from netgraph.routing.grid_lines import grid_ends, suits_xy
 from netgraph.routing.next_hop_table import ARRIVED, NextHopTable
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.layout import grid_of, home_of
 
-_OPTIONAL = ("previous", "src", "vc_class")
+_FROM_PACKET = ("previous", "src", "vc_class")  # the further parameters that a routing function may take
+GO_ROUND = "`up_down` and `shortest` go round faults"
+
 _DEAD_END = -2  # in place of a state
 
 
@@ -51,17 +54,34 @@ class State(NamedTuple):
 class RoutingFunction:
     """`function(graph, node, dst)` with its options. If it `avoids_faults`, hops that lead nowhere are left out."""
 
-    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any], avoids_faults: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, options: Mapping[str, Any], avoids_faults: bool = False
+    ) -> None:
         self.function, self.avoids_faults = function, avoids_faults
         signature = inspect.signature(function)
-        self.takes = [name for name in _OPTIONAL if name in list(signature.parameters)[3:]]
+        self.takes = [key for key in _FROM_PACKET if key in list(signature.parameters)[3:]]
         try:
             signature.bind_partial(None, None, None)
         except TypeError:
-            raise InputError(f"routing {name_of(function)} must take (graph, node, dst) and return next hops") from None
+            raise InputError(f"{name} must take (graph, node, dst) and return next hops") from None
         if supplied := set(options) & set(self.takes):
-            raise InputError(f"`{supplied.pop()}` comes from the packet, so it is no option of {name_of(function)}")
-        self.options = check_options(partial(function, **dict.fromkeys(self.takes)), options, 3)
+            raise InputError(f"`{supplied.pop()}` comes from the packet, so it is no option of {name}")
+        own = parameters(function, 3)
+        unset = [key for key in own if key not in options and key not in self.takes]
+        required = [key for key in unset if own[key].default is inspect.Parameter.empty]
+        if required and options.keys() <= own.keys():  # otherwise an option is misspelt, which is refused below
+            raise InputError(
+                f"{name} needs `{required[0]}`; netgraph fills in only `previous`, `src` and `vc_class`, so rename "
+                "it, or give it as an option"
+            )
+        self.notes = [
+            f"{name} takes `{key}`, which keeps its default; did you mean `{meant}`, which netgraph fills in?"
+            for key in unset
+            if own[key].default is None and (meant := closest(key, _FROM_PACKET)) and meant not in self.takes
+        ]
+        with_packet = partial(function, **dict.fromkeys(self.takes))
+        with_packet.__name__ = name  # type: ignore[attr-defined]
+        self.options = check_options(with_packet, options, 3)
 
     def question(self, node: int, dst: int, previous: int | None, src: int | None, vc_class: int) -> Question:
         takes = self.takes
@@ -98,8 +118,13 @@ class RoutingFunction:
             return None
         if other in links:
             raise RoutingError(f"it offers {shown(offer)}, whose `transit` is false")
-        neighbours = listed(fabric.names[neighbour] for neighbour in links)
-        raise RoutingError(f"it offers {shown(offer)}, which is not a neighbour; those are {neighbours or 'none'}")
+        neighbours = listed(fabric.names[neighbour] for neighbour in links) or "none"
+        if other is None or other == node:
+            raise RoutingError(f"it offers {shown(offer)}, which is not a neighbour; those are {neighbours}")
+        raise RoutingError(
+            f"it offers {shown(offer)}, but the link {fabric.names[node]} -> {fabric.names[other]} is dead or missing; "
+            f"offer only the neighbours in `graph[node]`, which are {neighbours}"
+        )
 
 
 def _is_node(label: Any, fabric: Fabric) -> bool:
@@ -132,13 +157,14 @@ def _answers(fabric: Fabric, function: RoutingFunction) -> dict[Question, list[H
 
 def tabulate(fabric: Fabric, function: RoutingFunction, src: Array, dst: Array) -> tuple[NextHopTable, Array]:
     """The table of every state that these pairs can reach, and the state in which each pair starts."""
+    check_not_cut_off(fabric, src, dst)
     search = _Search(fabric, function)
     starts = [search.visit(state) for state in _first_states(fabric, function, src, dst)]
     if _DEAD_END in starts:
         pair = starts.index(_DEAD_END)
         raise RoutingError(
             f"every path that it allows from {fabric.names[src[pair]]} to {fabric.names[dst[pair]]} meets a link "
-            "that is dead or missing; `up_down` and `shortest` go round faults"
+            f"that is dead or missing; {GO_ROUND}"
         )
     links, next_states, classes = np.array(search.options, np.int32).reshape(-1, 3).T.copy()
     table = NextHopTable(

@@ -150,6 +150,10 @@ class Strategy(ABC):
         """A copy with further options, from a scenario that names this object."""
         raise InputError(f"routing {self.name} has its options set, so it cannot take {listed(options)}")
 
+    def named(self, name: str) -> Strategy:
+        """The strategy under the name that a scenario gave it, if it is the user's own."""
+        return self
+
     def __call__(self, graph: nx.Graph, src: Node, dst: Node, rng: np.random.Generator | None = None) -> list[Hashable]:
         """One path as labels, so that a user's own policy can build on this one."""
         caller = CALLER.get()
@@ -247,15 +251,21 @@ class ForbiddenPathError(RoutingError):
     """A pair has paths, but none that the policy allows."""
 
 
+def lost_to_faults(fabric: Fabric, *nodes: int) -> str | None:
+    """If one of the nodes is dead or cut off, a message that says so."""
+    if dead := [fabric.names[node] for node in nodes if not fabric.alive[node]]:
+        return f"{dead[0]} is dead"
+    cut_off = fabric.graph.graph.get("cut_off", [])
+    if any(fabric.labels[node] in cut_off for node in nodes):
+        return f"the faults cut off ranks {listed(cut_off)}; set `drop_cut_off: true` under `faults` to leave them out"
+    return None
+
+
 def no_path(fabric: Fabric, src: int, dst: int) -> RoutingError:
     """The error for a pair that cannot be joined, with the likeliest cause."""
-    dead = [fabric.names[node] for node in (src, dst) if not fabric.alive[node]]
     ends = fabric.labels[src], fabric.labels[dst]
-    cut_off = fabric.graph.graph.get("cut_off", [])
-    if dead:
-        cause = f"{dead[0]} is dead"
-    elif set(ends) & set(cut_off):
-        cause = f"the faults cut off ranks {listed(cut_off)}; set `drop_cut_off: true` under `faults` to leave them out"
+    if lost := lost_to_faults(fabric, src, dst):
+        cause = lost
     elif nx.has_path(fabric.graph, *ends):
         through = [n for n in nx.shortest_path(fabric.graph, *ends)[1:-1] if not fabric.transit[fabric.index[n]]]
         if not through:

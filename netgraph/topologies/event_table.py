@@ -17,7 +17,7 @@ from netgraph.tabular.cells import label_of
 from netgraph.tabular.headers import ENDS, TableColumn
 from netgraph.topologies.event_targets import Event, Targets
 from netgraph.topologies.fabric import Fabric
-from netgraph.units import PS_PER_S, nearest, to_factor, to_long_seconds, to_ps
+from netgraph.units import PS_PER_S, implausible, nearest, to_factor, to_long_seconds, to_ps
 
 if TYPE_CHECKING:
     from netgraph.tabular.columns import Table
@@ -68,7 +68,18 @@ def read_event_table(
             if end is None:
                 latest[links] = len(events)
             events.append(Event(targets.factors(factors[row]), max(time, 0), end))
-    return events, table.notes
+    notes = _unit_note(table, "duration", "duration")
+    if start is None:  # otherwise the log has a clock of its own, whose times may well be large
+        notes += _unit_note(table, "time", "at")
+    return events, [*table.notes, *notes]
+
+
+def _unit_note(table: Table, column: str, key: str) -> list[str]:
+    """A note on a column's first number that has probably lost its unit. `key` is its name in an event."""
+    for row in np.flatnonzero(table.bare(column)).tolist():
+        if doubt := implausible(key, table.cells[column][row].as_py()):
+            return [f"{table.where(row, column)}: {doubt} A heading can have a unit too."]
+    return []
 
 
 def _times(table: Table, start: Any) -> Array:

@@ -17,12 +17,13 @@ from netgraph.topologies.event_table import read_event_table
 from netgraph.topologies.event_targets import Event, Targets
 from netgraph.topologies.fabric import LINK_EVENTS, Fabric
 from netgraph.topologies.faults import allow_detours
-from netgraph.units import PS_PER_S, Quantity, is_sequence, to_factor, to_long_seconds, to_ps
+from netgraph.units import PS_PER_S, Quantity, implausible, is_sequence, to_factor, to_long_seconds, to_ps
 
 Events: TypeAlias = AsGiven[Sequence[Mapping[str, Any] | PathLike] | Mapping[str, Any] | PathLike | None]
 
 _SHARED_KEYS = ("at", "links", "nodes", "factor", "duration")
 _KEYS = (*_SHARED_KEYS, "every", "times", "mtbf", "mttr", "until", "file")
+_TIMES = ("at", "duration", "every", "mtbf", "mttr", "until")
 _EXAMPLE = "{at: 1 ms, links: [[0, 1]], factor: 0.5, duration: 2 ms}"
 
 
@@ -86,8 +87,9 @@ def with_events(graph: nx.Graph, events: Events, reroute_after: Quantity | None 
     """
     fabric, seed = Fabric(graph), check_count("seed", seed, 0)
     changed, by_link = fabric.graph.copy(), defaultdict[int, list[tuple[int, int | None, float]]](list)
+    specs = () if events is None else events if is_sequence(events) else [events]
     count = link_count = 0
-    for index, spec in enumerate(() if events is None else events if is_sequence(events) else [events]):
+    for index, spec in enumerate(specs):
         with context(f"event {index + 1}"):
             for event in _read(fabric, spec, np.random.default_rng([seed, index]), changed.graph):
                 count, link_count = count + 1, link_count + len(event.factors)
@@ -100,7 +102,27 @@ def with_events(graph: nx.Graph, events: Events, reroute_after: Quantity | None 
     if reroute_after is not None:
         changed.graph["reroute_after"] = to_ps(reroute_after, "reroute_after") / PS_PER_S
         allow_detours(changed)
+    if notes := _unit_notes(specs, reroute_after):
+        changed.graph["notes"] = [*changed.graph.get("notes", []), *notes]
     return changed
+
+
+def _unit_notes(specs: Sequence[Any], reroute_after: Quantity | None) -> list[str]:
+    """For each key, a note on the first time that has probably lost its unit."""
+    notes: dict[str, str] = {}
+    for index, spec in enumerate(specs):
+        for key in _TIMES if isinstance(spec, Mapping) else ():
+            if key in spec and (doubt := _judged_as("duration", key, spec[key])):
+                notes.setdefault(key, f"event {index + 1}: {doubt}")
+    if doubt := _judged_as("delay", "reroute_after", reroute_after):
+        notes["reroute_after"] = doubt
+    return list(notes.values())
+
+
+def _judged_as(kind: str, key: str, value: object) -> str | None:
+    """`implausible` for a setting whose name does not say what kind of time it is."""
+    doubt = implausible(kind, value)
+    return doubt and doubt.replace(f"`{kind}`", f"`{key}`")
 
 
 def _check_limits(count: float, link_count: float = 0) -> None:
@@ -116,6 +138,9 @@ def _read(fabric: Fabric, spec: Any, rng: np.random.Generator, attributes: dict[
         spec = {"file": spec}
     if not isinstance(spec, Mapping):
         raise InputError(f"an event must be a mapping such as {_EXAMPLE}, or a table's file, not {shown(spec)}")
+    for key in ("reroute_after", "seed"):
+        if key in spec:
+            raise InputError(f"`{key}` applies to all events, so it belongs at the top level, beside `events`")
     if "file" in spec:
         events, notes = call(read_event_table, dict(spec), fabric)
         attributes["notes"] = [*attributes.get("notes", []), *notes]

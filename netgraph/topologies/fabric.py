@@ -324,7 +324,7 @@ class Fabric:
             others = listed(self.names[n] for n in self.link_dst[self.out_links[src] : self.out_links[src + 1]])
             raise refuse(
                 position,
-                f"uses the link {self.names[src]} -> {self.names[dst]}, which is not in the graph; "
+                f"uses the link {self.names[src]} -> {self.names[dst]}, which is not in the graph (dead or missing); "
                 f"{self.names[src]} has links to {others or 'no node'}",
             )
         leaves[offsets[:-1]] = False

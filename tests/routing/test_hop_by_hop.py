@@ -124,7 +124,8 @@ def test_ugal_is_minimal_when_idle_and_detours_round_a_full_global_link():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda graph, node, dst: [8], "at 0 for destination 8: it offers 8, which is not a neighbour"),
+        (lambda graph, node, dst: [8], "at 0 for destination 8: it offers 8, but the link 0 -> 8 is dead or missing"),
+        (lambda graph, node, dst: [99], "it offers 99, which is not a neighbour; those are 1, 3"),
         (lambda graph, node, dst: [1] if node == 0 else [], "at 1 for destination 8: .* no way on"),
         (lambda graph, node, dst: list(graph[node]), r"at \d for destination 8: it can go round the loop"),
         (lambda graph, node, dst: [(1, -1)], "at 0 for destination 8: a class"),

@@ -162,3 +162,42 @@ def test_a_date_in_another_form_is_refused_with_the_right_one(tmp_path):
     (tmp_path / "flaps.csv").write_text("time,src,dst,factor\n3/4/2025 14:00:00,0,1,0\n")
     with pytest.raises(InputError, match="such as 2025-03-01 14:05"):
         with_events(LINE, tmp_path / "flaps.csv")
+
+
+def unit_notes(events, reroute_after=None):
+    graph = ng.topologies.with_events(ng.topologies.ring(4), events, reroute_after)
+    return [note for note in graph.graph.get("notes", []) if "bare number" in note]
+
+
+@pytest.mark.parametrize("key", ["at", "duration", "every", "mtbf", "mttr", "until"])
+def test_a_time_that_has_probably_lost_its_unit_is_noted_once(key):
+    drawn = {"mtbf": "500 s", "mttr": "1 s", "until": "1 s"}
+    event = drawn if key in drawn else {"links": [[0, 1]], "factor": 0, "duration": "1 s", "every": "200 s", "times": 2}
+    (note,) = unit_notes([event | {key: 100}] * 2)
+    assert note.startswith(f"event 1: `{key}` is the bare number 100")
+    assert not unit_notes([event | {key: "100 s"}, event | {key: 99}])
+
+
+def test_reroute_after_is_judged_as_a_delay():
+    assert "`reroute_after` is the bare number 10, which means 10 s" in unit_notes([], 10)[0]
+    assert not unit_notes([], "10 s") + unit_notes([], 0.01)
+
+
+@pytest.mark.parametrize(
+    ("heading", "row", "options", "count"),
+    [
+        ("time,duration", "500,200", {}, 2),
+        ("time,duration", "500,2", {"start": 499}, 0),
+        ("time (ms),duration", "500,200 ms", {}, 0),
+        ("time,duration", "2025-03-01 14:00:00,", {}, 0),
+    ],
+)
+def test_bare_times_in_a_log_are_noted(heading, row, options, count, tmp_path):
+    (tmp_path / "log.csv").write_text(f"src,dst,factor,{heading}\n0,1,0,{row}\n")
+    assert len(unit_notes({"file": tmp_path / "log.csv", **options})) == count
+
+
+@pytest.mark.parametrize("event", [{"links": [[0, 1]], "factor": 0}, {"file": "log.csv"}])
+def test_reroute_after_inside_an_event_is_sent_to_the_top_level(event):
+    with pytest.raises(ng.NetgraphError, match=r"`reroute_after` .* belongs at the top level"):
+        unit_notes([event | {"reroute_after": "1 ms"}])

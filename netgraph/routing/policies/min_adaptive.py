@@ -1,13 +1,15 @@
 """Fully adaptive minimal routing on a mesh or torus, with dimension-order routing as its escape."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import networkx as nx
 
+from netgraph.errors import RoutingError
 from netgraph.routing.channel_classes import needs_datelines
 from netgraph.routing.grid_lines import lines_of
 from netgraph.routing.grid_map import grid_map
 from netgraph.routing.policies.per_hop import PerHop, Select
+from netgraph.routing.routing_function import GO_ROUND
 from netgraph.routing.strategy import ROUTINGS, Assignment, Demand, Strategy
 from netgraph.topologies.fabric import Fabric
 
@@ -15,6 +17,8 @@ from netgraph.topologies.fabric import Fabric
 @ROUTINGS.register
 def min_adaptive(*, select: Select = "least_loaded") -> Strategy:
     """Any hop that gets closer. A packet that finds no channel free may escape by `xy`, and then keeps to it.
+
+    It needs every link of every minimal path, so a dead one is an error.
 
     Parameters
     ----------
@@ -52,14 +56,19 @@ class MinAdaptive(Strategy):
 
 
 def _with_escape_classes(escape: int, select: Select) -> PerHop:
-    def min_adaptive(graph: nx.DiGraph, node: Hashable, dst: Hashable, vc_class: int | None) -> list[Hashable]:
+    def min_adaptive(graph: nx.DiGraph, node: Hashable, dst: Hashable, vc_class: int | None) -> Sequence[Hashable]:
         grid = grid_map()
         hops = grid.productive(node, dst, wrap=True)
         (axis, sign), by_xy = next(iter(hops.items()))
         wraps_ahead = sign * (grid.position[dst][axis] - grid.position[node][axis]) < 0
         way_out = (by_xy, 1 if wraps_ahead and escape == 2 else 0)
-        if vc_class is not None and vc_class < escape:
-            return [way_out]
-        return [*((other, escape) for other in hops.values()), way_out]
+        has_escaped = vc_class is not None and vc_class < escape
+        offers = [way_out] if has_escaped else [*((other, escape) for other in hops.values()), way_out]
+        for other, _ in offers:
+            if other is None:
+                raise RoutingError(f"it needs a position of the grid next to {node} that has no node; {GO_ROUND}")
+            if other not in graph[node]:
+                raise RoutingError(f"it needs the link {node} -> {other}, which is dead or missing; {GO_ROUND}")
+        return offers
 
     return PerHop(min_adaptive, select, escape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from netgraph.aliases import AsGiven
@@ -27,11 +27,11 @@ def per_hop(function: Callable[..., Any] | None = None, *, select: Select = "lea
     Parameters
     ----------
     function : function
-        Takes `(graph, node, dst)`, and may also take `previous` (None at the source), `src` and `vc_class`. Returns a
-        list of neighbours, or of (neighbour, virtual-channel class) pairs. It is called once for each state that
-        traffic can reach, and both engines run from the resulting table. A hop that is not a neighbour, a dead end
-        and a loop are refused before the run. On a grid with terminals it is called for routers only, and elsewhere
-        never for a host with one link.
+        Takes `(graph, node, dst)`, and may also take `src`, `previous` and `vc_class`. The last two are None at the
+        start. Returns a list of neighbours, or of (neighbour, virtual-channel class) pairs. It is called once for each
+        state that traffic can reach, and both engines run from the resulting table. A hop that is not a neighbour, a
+        dead end and a loop are refused before the run. On a grid with terminals all the nodes that it is given are
+        routers. Elsewhere it is never called for a host with one link.
     select : str or function
         How one is picked: `least_loaded`, `random`, `first`, or a function `select(node, choices, state)` that
         returns one of the nodes in `choices`. `state.backlog(node, neighbour)` gives the seconds of traffic on any
@@ -64,25 +64,38 @@ class PerHop(Strategy):
     avoids_faults = False
 
     def __init__(
-        self, function: Callable[..., Any], select: Select, escape: int = 0, options: Mapping[str, Any] | None = None
+        self,
+        function: Callable[..., Any],
+        select: Select,
+        escape: int = 0,
+        options: Mapping[str, Any] | None = None,
+        name: str | None = None,
     ) -> None:
         self.given, self.options, self.escape = function, options or {}, escape
         self.select = _selection(select)
-        self.__name__ = self.name = name_of(function)
+        self.__name__ = self.name = name or name_of(function)
         self.__doc__ = function.__doc__
         if self.select != "least_loaded":
             self.name += f"({name_of(self.select) if callable(self.select) else self.select})"
-        self._function: RoutingFunction | None = None  # options may yet come from a scenario
+
+    @cached_property
+    def _function(self) -> RoutingFunction:
+        """Made on first use, as options may yet come from a scenario."""
+        return RoutingFunction(self.given, self.__name__, self.options, self.avoids_faults)
 
     def with_options(self, options: Mapping[str, Any]) -> Strategy:
         options = {**self.options, **options}
-        return PerHop(self.given, options.pop("select", self.select), self.escape, options)
+        return type(self)(self.given, options.pop("select", self.select), self.escape, options, self.__name__)
+
+    def named(self, name: str) -> Strategy:
+        return type(self)(self.given, self.select, self.escape, self.options, name)
 
     def assign(self, fabric: Fabric, demand: Demand, k: int = 1) -> Assignment:
         src, dst, pair = distinct_pairs(demand.src, demand.dst)
         notes: list[str] = []
         with calling(fabric, notes), context(f"routing {self.name}"):
             table, starts = self.table(fabric, src, dst)
+            notes += self._function.notes
             if demand.wants_classes:
                 table = table._replace(classes=counted_over_fabric(fabric, self, table.classes, self._classes_needed))
         flows = repeated(demand, k)
@@ -94,7 +107,6 @@ class PerHop(Strategy):
 
     def table(self, fabric: Fabric, src: Array, dst: Array) -> tuple[NextHopTable, Array]:
         """The table for some distinct pairs, and the state in which each starts."""
-        self._function = self._function or RoutingFunction(self.given, self.options, self.avoids_faults)
         table, starts = tabulate(fabric, self._function, src, dst)
         classes = table.classes._replace(needed=max(table.classes.needed, self.escape + 1), escape=self.escape)
         if self.escape and not (table.classes.of_hop >= 0).any() and table.most_hops.max(initial=0) > 2:
