@@ -71,7 +71,7 @@ class RoutingFunction:
         required = [key for key in unset if own[key].default is inspect.Parameter.empty]
         if required and options.keys() <= own.keys():  # otherwise an option is misspelt, which is refused below
             raise InputError(
-                f"{name} needs `{required[0]}`; netgraph fills in only `previous`, `src` and `vc_class`, so rename "
+                f"it needs `{required[0]}`; netgraph fills in only `previous`, `src` and `vc_class`, so rename "
                 "it, or give it as an option"
             )
         self.notes = [
