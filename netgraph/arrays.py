@@ -211,15 +211,15 @@ def ordinals(groups: Array) -> Array:
     return nth
 
 
-def mixed(ids: Array, seed: int = 0) -> Array:
-    """64 bits that depend on id and seed alone, by the SplitMix64 mixing function."""
-    salt = np.uint64((seed * 0xD1342543DE82EF95 + 1) % 2**64)
+def mixed(ids: Array, seed: int | Array = 0) -> Array:
+    """64 bits that depend on id and seed alone, by the SplitMix64 mixing function. Seeds are Python's integers."""
+    salt = np.array((seed * 0xD1342543DE82EF95 + 1) % 2**64, np.uint64)
     bits = (ids.astype(np.uint64) + salt) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
 
 
-def hashed(ids: Array, seed: int) -> Array:
+def hashed(ids: Array, seed: int | Array) -> Array:
     """`mixed`, as a number in [0, 1)."""
     return (mixed(ids, seed) >> np.uint64(11)) * 2.0**-53

@@ -6,6 +6,7 @@ nothing changes. One sweep settles any stretch of a path that keeps to its direc
 few sweeps where a breadth-first search takes a pass for each hop (Yen, 1970).
 """
 
+from functools import cached_property
 from itertools import cycle, pairwise
 
 import numpy as np
@@ -82,9 +83,13 @@ class Distances:
 
     def next_hops_of(self, node: int, column: int) -> list[int]:
         """`next_hops` for one node, which is many times quicker."""
-        hops, (low, high) = self.table[:, column], self.arcs.offsets[node : node + 2].tolist()
-        own = int(hops[node])
-        return [arc for arc, theirs in enumerate(hops[self.arcs.values[low:high]].tolist(), low) if theirs < own]
+        (offsets, heads), hops = self._arc_lists, self.table.item
+        own = hops(node, column)
+        return [arc for arc in range(offsets[node], offsets[node + 1]) if hops(heads[arc], column) < own]
+
+    @cached_property
+    def _arc_lists(self) -> tuple[list[int], list[int]]:
+        return self.arcs.offsets.tolist(), self.arcs.values.tolist()
 
     @property
     def _no_path(self) -> int:

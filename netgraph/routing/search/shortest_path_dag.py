@@ -6,7 +6,7 @@ links, so the GPUs of a cluster share the few searches of its switches.
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -99,6 +99,7 @@ class ShortestPathDag:
         self._to_switch = np.append(np.where(fabric.kinds[fabric.link_dst] == "switch", fabric.bandwidth, 0), 0)
         self._single_lanes = fabric.lanes.max(initial=1) == 1
         # For `draw_one`: the choices at each place, and the running total of their lanes.
+        self._has_no_hosts = down is None and self.core.all()
         self._known_segments: dict[tuple[int, int], tuple[list[list[int]], list[int]]] = {}
         self._known_arcs: dict[tuple[int, int], tuple[list[int], list[int]]] = {}
 
@@ -214,26 +215,31 @@ class ShortestPathDag:
 
     def draw_one(self, src: Array, dst: Array, ids: Array, seed: int) -> Ragged:
         """The path that `draw` gives one flow, many times quicker for flows that come one at a time."""
-
-        def pick(lanes: list[int], hop: int) -> int:
-            return bisect_right(lanes, int(hashed(ids, salted(seed, hop))[0] * lanes[-1])) if len(lanes) > 1 else 0
-
         pair = int(src[0]), int(dst[0])
         if pair not in self._known_segments:
-            found = self.segments(src, dst)
-            self._known_segments[pair] = np.stack(found[1:], 1).tolist(), np.cumsum(self._host_lanes(found)).tolist()
+            self._known_segments[pair] = self._segments_of_one(src, dst)
         segments, lanes = self._known_segments[pair]
-        entry_link, exit_link, state, goal, hops = segments[pick(lanes, 0)]
+        draws = hashed(ids, _seeds_by_hop(seed, segments[0][-1])).tolist()  # the segments are equally long
+        entry_link, exit_link, state, goal, hops = segments[bisect_right(lanes, int(draws[0] * lanes[-1]))]
         links, column = [entry_link], int(self.distances.columns(np.array([goal]))[0]) if hops else -1
         for hop in range(1, hops + 1):
             if (state, goal) not in self._known_arcs:
                 arcs = self.distances.next_hops_of(state, column)
                 self._known_arcs[state, goal] = arcs, list(accumulate(map(self._arc_lanes.__getitem__, arcs)))
             next_hops, lanes = self._known_arcs[state, goal]
-            arc = next_hops[pick(lanes, hop)]
-            links.append(self.arc_link[arc])
-            state = int(self.arcs.values[arc])
+            arc = next_hops[bisect_right(lanes, int(draws[hop] * lanes[-1]))]
+            links.append(self.arc_link.item(arc))
+            state = self.arcs.values.item(arc)
         return through_nvlink(self.fabric, Ragged.from_lists([[link for link in (*links, exit_link) if link >= 0]]))
+
+    def _segments_of_one(self, src: Array, dst: Array) -> tuple[list[list[int]], list[int]]:
+        """A pair's `Segments` as lists, and the running total of their lanes."""
+        if self._has_no_hosts:
+            start, goal = self.state_of[src], self.state_of[dst]
+            if 1 < (hops := int(self.distances.between(start, goal)[0])) < UNREACHABLE:
+                return [[-1, -1, int(start[0]), int(goal[0]), hops]], [1]
+        found = self.segments(src, dst)
+        return np.stack(found[1:], 1).tolist(), np.cumsum(self._host_lanes(found)).tolist()
 
     def add_expected_loads(self, segments: Segments, size: Array, loads: ChannelLoads) -> None:
         """Add what `draw` puts on each link on average, and every turn that it can take inside the core."""
@@ -263,6 +269,11 @@ class ShortestPathDag:
 @per_fabric
 def dag_of(fabric: Fabric) -> ShortestPathDag:
     return ShortestPathDag(fabric)
+
+
+@lru_cache(maxsize=256)
+def _seeds_by_hop(seed: int, hops: int) -> Array:
+    return np.array([salted(seed, hop) for hop in range(hops + 1)], object)
 
 
 def _distinct(columns: Array, states: Array) -> tuple[Array, Array, Array]:
