@@ -40,10 +40,10 @@ class LinkStates:
     def slowest(self, links: Sequence[int]) -> int:
         return min(links, key=self.bandwidth.__getitem__)
 
-    def limiting_link(self, op: Op, links: Sequence[int]) -> int:
-        """The link that sets a flow's rate when nothing contends, unless its own `max_rate` does."""
+    def limiting_link(self, op: Op, links: Sequence[int], scale: float = 1.0) -> int:
+        """The link that sets a flow's rate when nothing contends, unless its own `max_rate` times `scale` does."""
         slowest = self.slowest(links)
-        return slowest if self.bandwidth[slowest] <= op.max_rate else NONE
+        return slowest if self.bandwidth[slowest] <= op.max_rate * scale else NONE
 
     def cost_factor(self, link: int) -> float:
         return max(float(self.factor[link]), LEAST_FACTOR) if self.has_changed else 1.0

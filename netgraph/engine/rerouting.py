@@ -23,7 +23,7 @@ from netgraph.routing.flow_ids import flow_ids
 from netgraph.routing.next_hop_table import ARRIVED, NextHopTable
 from netgraph.routing.policies.multipath import shares_by_bandwidth
 from netgraph.routing.search.shortest_path_dag import dag_of
-from netgraph.routing.strategy import Assignment, Candidates, Demand, Strategy, hash_paths
+from netgraph.routing.strategy import Assignment, Candidates, Demand, Strategy, hash_paths, salted
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.link_changes import lasting_factors, reroute_delay
 from netgraph.topologies.search import UNREACHABLE
@@ -33,6 +33,7 @@ from netgraph.topologies.surviving import SurvivingFabric
 REPLANNED_COLUMNS = ("route", "choices", "first_state", "amount", "share", "max_rate", "extra_latency")
 
 _KEPT_VIEWS = 16
+_DETOURS = 2**20  # a salt that no hop has
 
 
 class Replanned(NamedTuple):
@@ -47,6 +48,8 @@ class Replanned(NamedTuple):
 class Rerouter:
     def __init__(self, fabric: Fabric, strategy: Strategy, sharing: SharingModel, seed: int) -> None:
         self.fabric, self.strategy, self.sharing, self.seed = fabric, strategy, sharing, seed
+        # Flows that lose one path drew alike, so with the same draws they would all move to its neighbours.
+        self._detour_seed = salted(seed, _DETOURS)
         self.delay = reroute_delay(fabric)
         self._surviving = lru_cache(_KEPT_VIEWS)(lambda view: SurvivingFabric(fabric, np.frombuffer(view)))
 
@@ -61,7 +64,7 @@ class Rerouter:
 
     def is_affected(self, plan: Plan, firsts: Array, view: Array, factors: Array) -> Array:
         """Whether `replan` may have anything to do for each of the transfers with these first rows."""
-        avoided = (view == 0) | (plan.balances & (factors < lasting_factors(self.fabric)))
+        avoided = (view == 0) | (plan.balances & self._is_slowed(factors))
         return _may_cross(plan, firsts, row_counts(plan, firsts), avoided)
 
     def replan(self, plan: Plan, firsts: Array, view: Array, factors: Array) -> list[Replanned]:
@@ -77,10 +80,26 @@ class Rerouter:
         if is_rerouted.any():
             found.append(self._rerouted(plan, firsts[is_rerouted], counts[is_rerouted], view, factors))
         if plan.balances:
-            is_slowed = _may_cross(plan, firsts, counts, factors < lasting_factors(self.fabric))
+            is_slowed = _may_cross(plan, firsts, counts, self._is_slowed(factors))
+            if self.sharing.shares_bandwidth:
+                is_slowed[is_slowed] = self._start_apart(plan, firsts[is_slowed], counts[is_slowed])
             if (chosen := is_slowed & ~is_rerouted & (counts > 1)).any():
                 found.append(self._rebalanced(plan, firsts[chosen], counts[chosen], factors))
         return found
+
+    def _is_slowed(self, factors: Array) -> Array:
+        """By link. Where flows share bandwidth the engines move bytes off a slow path, so only a dead one counts."""
+        return factors == 0 if self.sharing.shares_bandwidth else factors < lasting_factors(self.fabric)
+
+    def _start_apart(self, plan: Plan, firsts: Array, counts: Array) -> Array:
+        """Whether a transfer's paths differ in length, so that its part on a dead one might start after the rest end.
+
+        Otherwise that part is kept, and carries bytes if its path returns.
+        """
+        routes = planned_routes(plan, firsts, counts)
+        paths = plan.routes.take(routes.values)
+        lengths = paths.reduce_by(np.add, self.fabric.latency, 0), paths.counts
+        return np.any([routes.reduce(np.maximum, one, 0) > routes.reduce(np.minimum, one, 0) for one in lengths], 0)
 
     def further_parts(self, plan: Plan, rows: Array, sizes: Array, view: Array, factors: Array) -> Replanned:
         """For rows that were cut with this many bytes still to send."""
@@ -97,7 +116,7 @@ class Rerouter:
         sizes = _totals(plan, "amount", firsts, counts) if sizes is None else sizes
         src, dst = plan.rows["src"][firsts], plan.rows["dst"][firsts]
         ids = flow_ids(src, dst, np.broadcast_to(plan.values("channel", firsts), len(firsts)))
-        demand, fabric = Demand(ids, src, dst, sizes, self.seed), self._surviving(view.tobytes())
+        demand, fabric = Demand(ids, src, dst, sizes, self._detour_seed), self._surviving(view.tobytes())
         dead = listed(map(self.fabric.link_name, np.flatnonzero(view == 0).tolist()), 4)
         with context(f"routing {self.strategy.name} cannot route round the failure of {dead}"):
             assignment = self._assign(fabric, demand)
@@ -118,7 +137,7 @@ class Rerouter:
         if self.strategy.oblivious:
             return self.strategy.assign(fabric, demand)
         src, dst, pair = distinct_pairs(demand.src, demand.dst)
-        pairs = Demand.of_pairs(src, dst, seed=self.seed)
+        pairs = Demand.of_pairs(src, dst, seed=demand.seed)
         found = [self.strategy.assign(fabric, pairs.part(slice(one, one + 1))) for one in range(len(src))]
         return found[0]._replace(candidates=stacked([one.candidates.groups(one.group) for one in found]), group=pair)
 
@@ -140,7 +159,8 @@ class Rerouter:
         is_alive = paths.reduce(np.logical_and, factors[paths.values] > 0, True)
         has_live = groups.reduce(np.logical_or, is_alive, False)[groups.owners]
         candidates = candidates._replace(weights=None).only(np.flatnonzero(is_alive | ~has_live))
-        capacity = self.fabric.bandwidth * np.where(factors > 0, factors, 1) * self.fabric.lanes
+        factors = lasting_factors(self.fabric) if self.sharing.shares_bandwidth else np.where(factors > 0, factors, 1)
+        capacity = self.fabric.bandwidth * factors * self.fabric.lanes
         return candidates._replace(weights=shares_by_bandwidth(capacity, candidates))
 
     def _replanned(self, plan: Plan, firsts: Array, counts: Array, assignment: Assignment, demand: Demand) -> Replanned:

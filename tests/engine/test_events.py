@@ -1,5 +1,7 @@
 """Links that change during a run, derived by hand. Links carry a byte per nanosecond, and times are nanoseconds."""
 
+from collections import Counter
+
 import networkx as nx
 import pytest
 import simpy
@@ -10,6 +12,7 @@ from netgraph.topologies import with_events
 from tests.support import ENGINES, SHARINGS, assert_engines_agree, column, paths_of
 
 CONTENDING = ("reserve", "fair", "hop")
+BY_LOAD = {"kind": "spray", "balance": "load"}
 
 
 def event(at, factor, duration=None, links=((0, 1),), **more):
@@ -178,15 +181,52 @@ def test_a_select_function_sees_the_links():
 @pytest.mark.parametrize(("factor", "sizes"), [(0.25, [200, 800]), (0, [1000])])
 def test_balanced_spraying_splits_by_the_bandwidths_of_the_moment(sharing, factor, sizes):
     work = sent(two_spines(), [on_spine(1, factor)], at="5 ns")
-    result = assert_engines_agree(work, sharing, routing={"kind": "spray", "balance": "load"})
+    result = assert_engines_agree(work, sharing, routing=BY_LOAD)
     assert sorted(column(result.flows, "bytes")) == sizes
 
 
 def test_under_fair_balanced_parts_trade_bytes_on_the_way():
-    result = assert_engines_agree(
-        sent(two_spines(), [on_spine(200, 0)]), "fair", routing={"kind": "spray", "balance": "load"}
-    )
+    result = assert_engines_agree(sent(two_spines(), [on_spine(200, 0)]), "fair", routing=BY_LOAD)
     assert sorted(flows(result, "bytes", "finish_ns")) == [(200, 800), (800, 800)]
+
+
+def test_balanced_parts_take_up_a_path_that_was_dead_when_they_began():
+    result = assert_engines_agree(sent(two_spines(), [on_spine(0, 0, duration="200 ns")]), "fair", routing=BY_LOAD)
+    assert sorted(flows(result, "bytes", "finish_ns")) == [(400, 600), (600, 600)]  # 200 alone, then 800 on both
+
+
+def test_a_balanced_transfer_leaves_out_a_dead_path_that_is_longer_than_the_rest():
+    graph = two_spines()
+    graph.edges["leaf0", "spine0"]["latency"] = 5e-6
+    result = assert_engines_agree(sent(graph, [on_spine(0, 0)]), "fair", routing=BY_LOAD)
+    assert flows(result, "bytes", "finish_ns") == [(1000, 1000)]
+
+
+@pytest.mark.parametrize("factor", [0, 0.25])
+def test_a_balanced_transfer_keeps_its_whole_max_rate(factor):
+    work = sent(two_spines(), [on_spine(200, factor)], max_rate="0.5 GB/s")
+    assert assert_engines_agree(work, "fair", routing=BY_LOAD).makespan_ns == pytest.approx(2000)
+
+
+def test_a_balanced_transfer_keeps_its_whole_weight():
+    work = sent(two_spines(), [on_spine(200, 0)], weight=3)
+    work.send(0, 1, 1000, at="200 ns")
+    result = assert_engines_agree(work, "fair", routing=BY_LOAD)
+    # The first has 600 bytes left, and gets three quarters of the last spine. The second never uses the dead one.
+    assert flows(result, "op_id", "finish_ns") == [(0, 1000), (0, 1000), (1, 1800)]
+
+
+def test_a_balanced_transfer_stalls_only_while_all_its_paths_are_dead():
+    events = [on_spine(100, 0, duration="200 ns"), event(250, 0, 150, [["leaf0", "spine1"]])]
+    result = assert_engines_agree(sent(two_spines(), events), "fair", routing=BY_LOAD)
+    assert column(result.flows, "stalled_ns") == [50, 50]
+
+
+def test_hashed_flows_that_lose_a_spine_spread_over_all_the_others():
+    graph = ng.topologies.leaf_spine(2, spines=8, hosts_per_leaf=1, bandwidth="1 GB/s")
+    work = sent(graph, [{"at": 0, "nodes": ["spine3"], "factor": 0}], 0, size=[1] * 5600, at="1 ns")
+    counts = Counter(path[2] for path in paths_of(ng.simulate(work, "ecmp", "ideal")))
+    assert list(counts.values()) == pytest.approx([800] * 7, abs=4 * 26)  # 4 standard deviations of a binomial
 
 
 def test_a_sprayed_transfer_loses_a_spine():

@@ -64,7 +64,7 @@ def _push_to_heap(events: EventQueue, time: int, row: int) -> None:
     if hole < events.cursor[HEAP] and times[hole] == time and (runs[hole] >> 32) + (runs[hole] & _LOW) == row:
         runs[hole] += 1
     else:
-        hole, run = unsigned(events.cursor[HEAP]), row << 32 | 1
+        hole, run = unsigned(events.cursor[HEAP]), unsigned(row) << 32 | 1
         events.cursor[HEAP] += 1
         while hole and not before(times[(hole - 1) >> 1], runs[(hole - 1) >> 1], time, run):
             parent = unsigned((hole - 1) >> 1)

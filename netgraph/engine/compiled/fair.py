@@ -13,22 +13,25 @@ from netgraph.engine.compiled.engine import (
     hops_of,
     is_transfer,
     later,
-    max_rate,
     route_of,
     run_task,
     wire_bytes,
 )
 from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push, rows_in_run
+from netgraph.engine.compiled.fair_balance import parts_of, rescale
 from netgraph.engine.compiled.fair_changes import apply_fair_changes, cut_flows, refresh_flows
 from netgraph.engine.compiled.fair_flows import (
     count_stall,
     due_time,
     end_interval,
+    is_balanced,
     limiting_link,
     log_progress,
     own_limit,
+    rate_alone,
     release_slot,
     remaining_at,
+    scale_of,
     set_due,
     sweep_slots,
 )
@@ -117,6 +120,8 @@ class Model(Kernels):
             self.fair = self.fair._replace(solver=solver._replace(paths=paths))
         if len(self.fair.services):
             self.fair.services["weight"][rows] = values("weight", rows) * values("share", rows)
+        if len(parts := self.fair.parts):
+            parts["applied"][parts["first"][rows]] = NONE
 
     def stalled_flows(self, state: State) -> tuple[Array, Array]:
         draining = self.fair.dues.items[: self.fair.counts[DRAINING]]
@@ -236,15 +241,17 @@ def _enter(state: State, fair: FairState, row: int) -> bool:
     """Start a flow draining. If there is no room for it, change nothing and say so."""
     net, counts, route = state.net, fair.counts, route_of(state, row)
     slot = counts[SLOTS] if counts[FREE_SLOT] == NONE else counts[FREE_SLOT]
-    hops, link = hops_of(net, route), own_limit(state, row) if has_changes(state) else state.out.bottleneck[row]
-    limit = max_rate(state.ops, row) if link == NONE else net.links[link].bandwidth
+    if has_changes(state) and is_balanced(fair, row):
+        rescale(state, fair, row)
+    hops, link = hops_of(net, route), own_limit(state, fair, row) if has_changes(state) else state.out.bottleneck[row]
+    limit = rate_alone(state, fair, row, link)
     # A flow can be limited by each of its links in turn, and by its own `max_rate`.
     intervals = fair.solver.counts[USES] + counts[CLOCK_USES] + counts[DRAINING] + len(hops) + 1
     if slot == len(fair.flows) or intervals > len(fair.intervals):
         return False
     if len(fair.services):
         service = fair.solver.services[slot]
-        service.weight, service.priority = fair.services[row].weight, fair.services[row].priority
+        service.weight, service.priority = fair.services[row].weight * scale_of(fair, row), fair.services[row].priority
     clock = clock_to_join(state, fair, slot, row) if counts[CLOCKS] else NONE
     if clock == NONE and counts[CLOCKS] and not stop_clocks(state, fair, row):
         return False
@@ -307,16 +314,15 @@ def _reschedule_parts(fair: FairState, rebuild: bool) -> None:
     """The draining parts of a transfer end together, when their rates have carried all their bytes."""
     parts, now = fair.parts, fair.counts[NOW]
     for slot in fair.solver.changed[: fair.solver.counts[CHANGED]]:
-        first = end = unsigned(parts[fair.flows[slot].row].first)
+        first = unsigned(parts[fair.flows[slot].row].first)
         if not parts[first].has_changed:
             continue
-        parts[first].has_changed, remaining, rate = False, 0.0, 0.0
-        while end < len(parts) and parts[end].first == first:
-            if parts[end].slot != NONE:
-                flow = fair.flows[parts[end].slot]
+        parts[first].has_changed, remaining, rate, rows = False, 0.0, 0.0, parts_of(fair, first)
+        for row in rows:
+            if parts[row].slot != NONE:
+                flow = fair.flows[parts[row].slot]
                 remaining, rate = remaining + remaining_at(flow, now), rate + flow.rate
-            end += 1
-        for row in range(first, end):
+        for row in rows:
             if parts[row].slot != NONE:
                 set_due(fair, unsigned(parts[row].slot), due_time(now, remaining, rate), rebuild)
 

@@ -6,13 +6,15 @@ from netgraph.arrays import Array
 from netgraph.engine.compiled.changing_links import apply_changes
 from netgraph.engine.compiled.engine import (
     hops_of,
-    max_rate,
     take_off_backlogs,
 )
 from netgraph.engine.compiled.event_queue import push
+from netgraph.engine.compiled.fair_balance import parts_of, rescale
 from netgraph.engine.compiled.fair_flows import (
     count_stall,
+    is_balanced,
     own_limit,
+    rate_alone,
     release_slot,
     set_due,
     sweep_slots,
@@ -84,11 +86,36 @@ def refresh_flows(state: State, fair: FairState) -> None:
         sweep(solver)
         _set_capacity(state, fair, changed)
         for slot in slots[:count]:
-            row = unsigned(fair.flows[slot].row)
-            hops, link = hops_of(state.net, state.out.route[row]), own_limit(state, row)
-            limit = max_rate(state.ops, row) if link == NONE else state.net.links[link].bandwidth
-            count_stall(state, fair, row, int(limit == 0) - int(solver.flows[slot].limit == 0))
-            add_flow(solver, unsigned(slot), hops.start, len(hops), limit)
+            _add_again(state, fair, unsigned(slot))
+        for slot in slots[:count]:
+            if is_balanced(fair, fair.flows[slot].row):
+                _rescale_transfer(state, fair, unsigned(fair.flows[slot].row))
+
+
+@helper
+def _add_again(state: State, fair: FairState, slot: int) -> None:
+    row = unsigned(fair.flows[slot].row)
+    hops, limit = hops_of(state.net, state.out.route[row]), rate_alone(state, fair, row, own_limit(state, fair, row))
+    count_stall(state, fair, row, int(limit == 0) - int(fair.solver.flows[slot].limit == 0))
+    add_flow(fair.solver, slot, hops.start, len(hops), limit)
+
+
+@helper
+def _rescale_transfer(state: State, fair: FairState, row: int) -> None:
+    """All its draining parts leave and return, once for each batch of changes."""
+    first, rows = fair.parts[fair.parts[row].first], parts_of(fair, row)
+    if first.refreshed == state.counters[APPLIED]:
+        return
+    first.refreshed = state.counters[APPLIED]
+    for other in rows:
+        if fair.parts[other].slot != NONE:
+            remove_flow(fair.solver, unsigned(fair.parts[other].slot))
+    sweep(fair.solver)
+    for other in rows:
+        if (slot := fair.parts[other].slot) != NONE:
+            rescale(state, fair, other)
+            fair.solver.services[slot].weight = fair.services[other].weight * fair.parts[other].scale
+            _add_again(state, fair, unsigned(slot))
 
 
 @kernel

@@ -84,10 +84,26 @@ def _slowest_link(net: Net, route: int) -> int:
 
 
 @inline
-def own_limit(state: State, row: int) -> int:
+def is_balanced(fair: FairState, row: int) -> bool:
+    return len(fair.parts) > 0 and fair.parts[row].is_balanced
+
+
+@inline
+def scale_of(fair: FairState, row: int) -> float:
+    """Of a flow's weight and `max_rate`."""
+    return fair.parts[row].scale if len(fair.parts) else 1.0
+
+
+@helper
+def own_limit(state: State, fair: FairState, row: int) -> int:
     """The link that sets a flow's rate when nothing contends, unless its own `max_rate` does."""
     slowest = _slowest_link(state.net, route_of(state, row))
-    return slowest if state.net.links[slowest].bandwidth <= max_rate(state.ops, row) else NONE
+    return slowest if state.net.links[slowest].bandwidth <= max_rate(state.ops, row) * scale_of(fair, row) else NONE
+
+
+@inline
+def rate_alone(state: State, fair: FairState, row: int, own_limit: int) -> float:
+    return max_rate(state.ops, row) * scale_of(fair, row) if own_limit == NONE else state.net.links[own_limit].bandwidth
 
 
 @inline
@@ -98,7 +114,7 @@ def limiting_link(state: State, fair: FairState, slot: int) -> int:
     for hop in range(flow.first, flow.first + flow.hops):
         if is_limited_by(solver, slot, solver.shares[solver.paths[hop]]):
             return state.net.hops[hop]
-    return own_limit(state, row)
+    return own_limit(state, fair, row)
 
 
 @inline
@@ -146,7 +162,8 @@ def _longest_bottleneck(state: State, fair: FairState, slot: int) -> int:
 @inline
 def count_stall(state: State, fair: FairState, row: int, change: int) -> None:
     """A flow begins a stall (1) or ends one (-1). Its `stalled` time is the ends less the beginnings."""
-    state.changes.stalled[row] -= change * fair.counts[NOW]
+    if not is_balanced(fair, row):
+        state.changes.stalled[row] -= change * fair.counts[NOW]
     fair.counts[STALLED_FLOWS] += change
     fair.counts[MAY_CUT] |= change > 0 and state.changes.reroutes
 
@@ -164,7 +181,9 @@ def release_slot(state: State, fair: FairState, slot: int) -> int:
         log_progress(state, fair, flow)
     if len(fair.parts):
         fair.sent[flow.row] = wire_bytes(state.ops, flow.row) - remaining_at(flow, counts[NOW])
-        fair.parts[flow.row].slot = NONE
+        if fair.parts[flow.row].is_stalled:
+            state.changes.stalled[flow.row] += counts[NOW]
+        fair.parts[flow.row].slot, fair.parts[flow.row].is_stalled = NONE, False
     if not fair.solver.flows[slot].limit:
         count_stall(state, fair, flow.row, -1)
     if fair.solver.flows[slot].hops:  # else it was on a virtual clock

@@ -22,6 +22,7 @@ from netgraph.engine.compiled.state import STAMP, Net, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
 from netgraph.ops.columns import NONE
+from netgraph.topologies.link_changes import lasting_factors
 
 # A flow has `remaining` bytes at the time `since`. The link `limited_by` has set its rate from `limited_since` on,
 # and `limited_for` starts a list of how long each link did before that.
@@ -37,7 +38,18 @@ DRAINING_FLOW = record(
 )
 BOTTLENECK_INTERVAL = record(time="i8", link="i4", next="i4")
 # A row's `first` is that of the parts with which it ends. `slot` is NONE unless it is draining.
-PART = record(first="i4", slot="i4", has_changed="?", is_balanced="?")
+# For the rest see `fair_balance`: a first row's `mean_factor` is that after `applied` changes.
+PART = record(
+    scale="f8",
+    mean_factor="f8",
+    applied="i4",
+    refreshed="i4",
+    first="i4",
+    slot="i4",
+    has_changed="?",
+    is_balanced="?",
+    is_stalled="?",
+)
 
 # See `virtual_clocks`. Each resource has a record. The first three fields are for any, and the rest for a bottleneck.
 CLOCK = record(
@@ -91,6 +103,7 @@ class FairState(NamedTuple):
     services: Array  # by row
     parts: Array  # by row, if some are `balanced`
     sent: Array  # likewise; it is `Timings.sent`
+    lasting_factor: Array  # by link, likewise
     packet: Array  # by row
     line_rate: Array  # by link
     return_latency: Array  # by link
@@ -127,6 +140,7 @@ def new_fair_state(plan: Plan, state: State, sharing: SharingModel) -> FairState
         services,
         _parts(plan),
         np.empty(0) if state.out.sent is None else state.out.sent,
+        lasting_factors(plan.fabric) if "balanced" in plan.rows else np.empty(0),
         np.asarray(plan.rows.get("packet", np.empty(0))),
         plan.fabric.line_rate,
         plan.fabric.return_latency if sharing.transport.ack else np.empty(0, np.int64),
@@ -154,7 +168,7 @@ def _parts(plan: Plan) -> Array:
         return np.empty(0, PART)
     parts = np.zeros(plan.after.rows, PART)
     parts["first"], parts["slot"] = np.arange(len(parts)) - plan.rows["part"] * plan.rows["balanced"], NONE
-    parts["is_balanced"] = plan.rows["balanced"]
+    parts["is_balanced"], parts["scale"], parts["applied"] = plan.rows["balanced"], 1, NONE
     return parts
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from netgraph.engine.compiled.engine import wire_bytes
 from netgraph.engine.compiled.event_queue import NEVER
+from netgraph.engine.compiled.fair_flows import is_balanced
 from netgraph.engine.compiled.fair_state import DRAINING, NOW, FairState
 from netgraph.engine.compiled.jit import inline, unsigned
 from netgraph.engine.compiled.state import State
@@ -34,7 +35,7 @@ def note_arrival(state: State, fair: FairState, row: int, limit: float) -> None:
     deferral, is_dependent = fair.deferral[0], state.out.after[row] > 0
     fair.entered[row] = fair.counts[NOW]
     deferral.dependents += is_dependent
-    if not limit or (len(fair.parts) and fair.parts[row].is_balanced):
+    if not limit or is_balanced(fair, row):
         _allow(fair, 0.0)
     else:
         alone = wire_bytes(state.ops, row) * 1e12 / limit

@@ -22,6 +22,7 @@ from netgraph.engine.stalls import bytes_to_resend
 from netgraph.errors import InputError, check_flag, shown
 from netgraph.limits import MAX_TIME_PS
 from netgraph.ops.columns import NONE
+from netgraph.topologies.link_changes import lasting_factors
 from netgraph.units import Quantity, parse_number, to_bytes, to_fraction
 
 SAME_RATE = 1e-9  # rates this close are one rate, where the question is which link limits a flow
@@ -38,6 +39,8 @@ class DrainingFlow:
     limit: float  # on its level: from one lane's worth, or its `max_rate`
     remaining: float  # bytes, at the time `since`
     since: int
+    scale: float = 1.0  # of its weight and `max_rate`: see `Fair._rescale`
+    is_stalled: bool = False
     rate: float = 0.0
     due: int = MAX_TIME_PS + 1
     limited_by: int | None = None
@@ -96,15 +99,21 @@ class Fair(SimPyModel):
         self.flows: dict[DrainingFlow, None] = {}
         # The flows that end together, by their transfer's first row: its draining parts if it is `balanced`.
         self.together: dict[int, list[DrainingFlow]] = defaultdict(list)
+        self.parts: dict[int, dict[int, tuple[Op, Route]]] = defaultdict(dict)  # likewise, draining or not; by row
+        self._to_rescale: dict[DrainingFlow, None] = {}
         self.marked: dict[int, None] = {}  # resources whose users have changed since the last solve
         self.next_due: int | None = None
         self._is_settling, self._next_solve = False, -1
 
     def transfer(self, op: Op, route: Route) -> Steps:
+        if op.balanced:
+            self.parts[_first_row(op)][op.row] = op, route
         yield self.admission(op, op.latency(route) + self._forwarding_time(op, route))
         weight = op.weight * op.share
         flow = DrainingFlow(op, route, self.env.event(), weight, self._limit(op, route), op.wire_bytes, self.now)
-        self.flows[flow] = None
+        self.flows[flow], flow.is_stalled = None, not flow.limit
+        if op.balanced and self.links.has_changed:
+            self._to_rescale[flow] = None
         if self.deferral.tolerance:  # for the time that it waits to be given a rate
             flow.limited_by = self.links.limiting_link(op, route.links)
         self.together[_first_row(op)].append(flow)
@@ -118,9 +127,29 @@ class Fair(SimPyModel):
         order = [link for link in (*route.links, NONE) if link in flow.limited_for]
         op.bottleneck = max(order, key=flow.limited_for.__getitem__)
 
-    def _limit(self, op: Op, route: Route) -> float:
+    def _limit(self, op: Op, route: Route, scale: float = 1.0) -> float:
         bandwidth = self.links.bandwidth[self.links.slowest(route.links)] if self.links.has_changed else route.bandwidth
-        return min(bandwidth, op.max_rate) / (op.weight * op.share)
+        return min(bandwidth, op.max_rate * scale) / (op.weight * op.share * scale)
+
+    def _rescale(self, flow: DrainingFlow) -> None:
+        """A `balanced` transfer's weight and `max_rate` move to its paths that links' changes have slowed least.
+
+        Its parts count as stalled only while all of them are.
+        """
+        lasting, factors = lasting_factors(self.fabric), self.links.factor
+
+        def path_factor(route: Route) -> float:
+            return min(1.0, *(float(factors[link] / lasting[link]) for link in route.links))
+
+        parts = self.parts[_first_row(flow.op)].values()
+        mean = sum(op.share * path_factor(route) for op, route in parts) / sum(op.share for op, _ in parts)
+        self._advance(flow)
+        flow.scale, flow.is_stalled = path_factor(flow.route) / mean if path_factor(flow.route) else 1.0, not mean
+        flow.weight, flow.limit = (
+            flow.op.weight * flow.op.share * flow.scale,
+            self._limit(flow.op, flow.route, flow.scale),
+        )
+        self.marked.update(dict.fromkeys(flow.route.resources))
 
     def _forwarding_time(self, op: Op, route: Route) -> int:
         if not op.packet:
@@ -136,6 +165,9 @@ class Fair(SimPyModel):
             for flow in self.users[resource]:
                 self._advance(flow)
                 flow.limit = self._limit(flow.op, flow.route)
+                flow.is_stalled = not flow.limit
+                if flow.op.balanced:
+                    self._to_rescale.update(dict.fromkeys(self.together[_first_row(flow.op)]))
                 self._mark(flow.route)
 
     def stalled_flows(self) -> list[tuple[Op, int]]:
@@ -194,11 +226,13 @@ class Fair(SimPyModel):
         return rates
 
     def _solve(self) -> None:
-        rates = self._new_rates()
+        for flow in [flow for flow in self._to_rescale if flow in self.flows]:
+            self._rescale(flow)
+        self._to_rescale, rates = {}, self._new_rates()
         for flow, rate, link in rates:
             self._advance(flow)
             flow.rate = rate
-            flow.limited_by = self.links.limiting_link(flow.op, flow.route.links) if link is None else link
+            flow.limited_by = self.links.limiting_link(flow.op, flow.route.links, flow.scale) if link is None else link
         for first_row in dict.fromkeys(_first_row(flow.op) for flow, _, _ in rates):
             self._set_due(self.together[first_row])
             if self.links.has_changed:
@@ -241,7 +275,7 @@ class Fair(SimPyModel):
             self._remove(flow)
 
     def _advance(self, flow: DrainingFlow) -> None:
-        if not flow.limit:
+        if flow.is_stalled:
             flow.op.stalled += self.now - flow.since
         if flow.limited_by is not None:
             flow.limited_for[flow.limited_by] += self.now - flow.since

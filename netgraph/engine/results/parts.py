@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.arrays import Array, Ragged, offsets_of, ranges
+from netgraph.arrays import Array, Ragged, offsets_of, ordinals, ranges
 from netgraph.engine.plan import Plan, Timings
 from netgraph.ops.columns import NONE, TRANSFER
 
@@ -68,3 +68,31 @@ def own_bottlenecks(plan: Plan, timings: Timings, parts: Parts) -> Array:
         is_there = (hop < hops) & (links.take(leader + hop, mode="clip") == bottleneck)
         found[is_there] = links[own[is_there] + hop]
     return found
+
+
+def without_empty_parts(plan: Plan, timings: Timings) -> tuple[Plan, Timings]:
+    """Leave out the `balanced` parts whose paths were dead throughout. The plan then keeps no dependencies."""
+    if timings.sent is None or timings.stalled is None:
+        return plan, timings
+    rows, is_rerouted = plan.rows, plan.values("rerouted", slice(None)) & (plan.rows["kind"] == TRANSFER)
+    is_empty = (rows["balanced"] > 0) & (rows["amount"] == 0) & ~is_rerouted & ~np.roll(is_rerouted, -1)
+    if not is_empty.any():
+        return plan, timings
+    # A join is made ready by the first part to finish with it that has bytes. An empty one stays if it alone does.
+    joins, after = np.flatnonzero(rows["part"] == NONE), timings.after.copy()
+    joins = joins[is_empty[after[joins] - 1]]
+    first = np.searchsorted(rows["op_id"], rows["op_id"][joins])
+    parts = Ragged(offsets_of(joins - first), ranges(first, joins - first))
+    is_last = ~is_empty[parts.values] & (timings.finish[parts.values] == timings.finish[joins][parts.owners])
+    found = parts.reduce(np.minimum, np.where(is_last, parts.values, len(after)), 0)
+    after[joins] = np.where(found < len(after), found + 1, after[joins])
+    is_empty[after[joins] - 1] = False
+
+    kept, numbers = np.flatnonzero(~is_empty), offsets_of(~is_empty).astype(np.int32)
+    rows = {name: column[kept] for name, column in rows.items()}
+    rows["part"] = np.where(rows["part"] == NONE, NONE, ordinals(rows["op_id"])).astype(np.int32)
+    by_row = {
+        name: getattr(timings, name)[kept] for name in ("finish", "queued", "bottleneck", "route", "sent", "stalled")
+    }
+    timings = timings._replace(after=numbers[after[kept]], blocked_by=numbers[timings.blocked_by[kept]], **by_row)
+    return plan._replace(rows=rows, after=Ragged.from_lists([])), timings

@@ -11,7 +11,7 @@ from netgraph.engine.distinct_ops import RepeatedColumn
 from netgraph.engine.link_bytes import LinkBytes
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan, Timings
-from netgraph.engine.results.parts import parts_of, with_balanced_bytes
+from netgraph.engine.results.parts import parts_of, with_balanced_bytes, without_empty_parts
 from netgraph.engine.results.rerouted_parts import with_rerouted_parts
 from netgraph.engine.results.walked_routes import with_walked_routes
 from netgraph.ops.columns import COMPUTE, NONE, TRANSFER
@@ -41,7 +41,8 @@ class Run:
     ) -> None:
         knows_loads = timings.routes is None and timings.sent is None and plan.pools is None
         plan, timings = with_rerouted_parts(plan, timings)
-        plan, timings = with_walked_routes(with_balanced_bytes(plan, timings), timings, sharing)
+        plan, timings = without_empty_parts(with_balanced_bytes(plan, timings), timings)
+        plan, timings = with_walked_routes(plan, timings, sharing)
         self.plan, self.timings, self.fabric, self.rows = plan, timings, plan.fabric, plan.rows
         self.routing, self.sharing, self.engine, self.seed = routing, sharing, engine, seed
         self.steps, self.units, self.annotations = list(work.steps), list(work.units), work.annotations.copy()

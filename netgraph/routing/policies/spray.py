@@ -23,8 +23,8 @@ def spray(over: RoutingSpecs = None, *, k: int | None = None, balance: Literal["
         With `equal`, the parts have equal bytes or follow the policy's weights. A transfer waits for its slowest
         path, and a note says when the paths' bandwidths differ. With `load`, the bytes start in proportion to the
         paths' bandwidths. Under `fair` they then follow the rate that each path gives, so that the parts end
-        together, as under per-packet adaptive routing. Each part keeps its first share of the weight and of any
-        `max_rate`.
+        together, as under per-packet adaptive routing. The transfer's weight and any `max_rate` are divided as the
+        bytes first were, and move away from a path while an event slows it.
 
     Notes
     -----
