@@ -19,7 +19,7 @@ from validation.samples import SAMPLES
 
 _SEEDS = 5
 _OTHER_MODELS = "hop", "fair", "reserve"  # with one seed, as their errors dwarf its noise
-_CONSTANTS = [{"efficiency": efficiency, "gap": gap} for efficiency, gap in product((0.8, 0.85, 0.9), (1, 2, 3))]
+_CONSTANTS = [{"allocator_efficiency": share, "gap": gap} for share, gap in product((0.8, 0.85, 0.9), (1, 2, 3))]
 _CLEAR_LEAD = 1.05  # of one policy's saturation load over another's
 _TRACES = SAMPLES / "tenstorrent" / "reads.parquet"
 _TRACES_HEADING = "## A Tenstorrent chip"
@@ -53,7 +53,7 @@ is circuit switching.
 
 ## What was fitted
 
-`wormhole` has two constants, which were chosen on these cases. The switch allocator's `efficiency` is 0.85. The `gap`,
+`wormhole` has two constants, which were chosen on these cases. The `allocator_efficiency` is 0.85. The `gap`,
 which is the time to hand a channel to the next packet, is 2 flit times.
 
 To test them, we left out each fabric and pattern in turn, and fitted efficiencies of 0.8 to 0.9 and gaps of 1 to 3 to
@@ -61,7 +61,7 @@ the rest. The left-out saturation loads are **{left_out:.1%} off on average and 
 still optimistic, because the model's rules were also chosen with these cases in view.
 
 All the cases use BookSim's separable input-first router. A router with another allocator or with a speed-up needs its
-own `efficiency`.
+own `allocator_efficiency`.
 
 The model tends to saturate at too high a load, most of all with long packets and few channels. The reason is that it
 gives one packet the whole wire, whereas BookSim interleaves the flits of several.

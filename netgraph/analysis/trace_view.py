@@ -246,7 +246,7 @@ class TraceView:
         """The rows that carried on by a new route. Here each is ready when the row before was cut, and is after it."""
         if not len(self.changes.time):
             return np.empty(0, np.intp)
-        flags = [numbers_of(piece.is_valid().cast(pa.int8())) for piece in self._read("rerouted", "flows")]
+        flags = [numbers_of(piece.fill_null(False).cast(pa.int8())) for piece in self._read("rerouted", "flows")]
         return np.flatnonzero(np.concatenate(flags))
 
     @cached_property

@@ -199,7 +199,8 @@ class Engine:
                 self.check_stalled(steps)
             states = "; ".join(self._state(op, steps) for op in waiting[:5])
             raise StalledError(
-                f"the run ended with {len(waiting):,} ops outstanding: {states}. Let env.run() go on until they finish"
+                f"the run ended with {counted(len(waiting), 'op')} outstanding: {states}. Let env.run() go on until "
+                "they finish"
             )
         finish, admitted, start = (self._column(name, np.int64) for name in ("finish", "admitted", "start"))
         after, blocked_by, bottleneck, route = map(self._column, ("after", "blocked_by", "bottleneck", "route"))

@@ -96,7 +96,7 @@ def test_a_stalled_flow_sends_the_rest_by_a_new_route(sharing, finish):
     result = assert_engines_agree(sent(triangle(10), [event(400, 0)], 300), sharing, interval="100 ns")
     first = 390 if sharing == "fair" else 400
     assert flows(result, "part", "bytes", "ready_ns", "start_ns", "finish_ns", "stalled_ns", "rerouted") == [
-        (0, first, 0, 0, 700, 300, None),
+        (0, first, 0, 0, 700, 300, False),
         (1, 1000 - first, 0, 700, finish, None, True),
     ]
     assert paths_of(result) == [["0", "1"], ["0", "2", "1"]]

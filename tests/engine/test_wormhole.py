@@ -63,7 +63,7 @@ def test_a_blocked_packet_holds_up_the_links_behind_it():
     """The first flow has 2 -> 3 until 100. The second waits there with its body in 1 -> 2, which the third wants."""
     work = ng.Workload(ng.topologies.mesh([4], "1 GB/s"))
     work.send([2, 0, 1], [3, 3, 2], [100, 20, 1], at=[0, 0, "30 ns"])
-    options = {"buffer": 4, "gap": 0, "efficiency": 1}
+    options = {"buffer": 4, "gap": 0, "allocator_efficiency": 1}
     # Once the second moves at 100, its tail leaves the buffer of 1 -> 2 at 120.
     assert finishes(work, wormhole(vcs=1, **options)) == [100, 120, 121]
     assert finishes(work, wormhole(vcs=2, **options)) == [100, 120, 31]
@@ -215,7 +215,7 @@ def test_users_processes_send_packets():
         ({"buffer": 0}, "buffer"),
         ({"packet": 0}, "packet must be at least one byte"),
         ({"vcs": 0}, "vcs"),
-        ({"efficiency": 0}, "efficiency"),
+        ({"allocator_efficiency": 0}, "efficiency"),
         ({"gap": -1}, "gap"),
         ({"vcs": 1}, r"xy needs 2 virtual channels .*at 4, a packet for 1 takes class 1"),
     ],
@@ -241,4 +241,6 @@ def test_notes_on_a_flit_or_buffer_that_does_not_suit():
 
     assert "padded to 4.0 times" in notes("wormhole")
     assert "to 4.0% of the bandwidth of 0 -> 1" in notes(wormhole(buffer=4))
-    assert notes(wormhole()) == notes(wormhole(flit=32)) == ""
+    assert "count only the payload" in notes(wormhole(flit=32))
+    assert "4 flits would be 128 B" in notes(wormhole(flit=32, packet=4))
+    assert notes(wormhole()) == ""

@@ -25,6 +25,7 @@ from netgraph.errors import InputError, shown
 from netgraph.ops.columns import COMPUTE, DEFAULT_STEP, DEFAULT_UNIT, TRANSFER
 from netgraph.ops.service import step_service
 from netgraph.ops.workload import Workload
+from netgraph.text import counted
 from netgraph.topologies.event_targets import Targets
 from netgraph.topologies.faults import Faults
 from netgraph.trace.result import Result
@@ -310,7 +311,7 @@ class Network(DevicePort):
         note_router(run)
         if missed := self.departures.errors:
             run.annotations.note(
-                f"{len(missed):,} sends completed up to {format_ns(max(missed) / PS_PER_NS)} away from their flow's "
+                f"{counted(len(missed), 'send')} completed up to {format_ns(max(missed) / PS_PER_NS)} away from their flow's "
                 "finish less its latency, because other traffic changed the flow within that last latency."
             )
         if self._used_memories:

@@ -380,7 +380,7 @@ def wormhole(
     vcs: int = 8,
     buffer: int | None = None,
     packet: Quantity | None = None,
-    efficiency: float = 0.85,
+    allocator_efficiency: float = 0.85,
     gap: float = 2,
 ) -> SharingModel:
     """On-chip routers: packets take virtual channels and small buffers, with back-pressure.
@@ -397,7 +397,7 @@ def wormhole(
         Flits in a channel's buffer. By default the longest credit loop, and at least 8.
     packet : int or str, optional
         The most bytes in a packet. By default a message is one packet.
-    efficiency : float
+    allocator_efficiency : float
         The fraction of slots that the switch allocator fills, for an input that feeds several outputs.
     gap : float
         Flit times to pass a channel to the next packet.
@@ -407,7 +407,7 @@ def wormhole(
         vcs=check_count("vcs", vcs, most=MAX_VIRTUAL_CHANNELS),
         buffer=None if buffer is None else check_count("buffer", buffer, most=DEEPEST_BUFFER),
         packet=None if packet is None else _some_bytes("packet", packet),
-        efficiency=to_fraction(efficiency, "efficiency"),
+        efficiency=to_fraction(allocator_efficiency, "allocator_efficiency"),
         gap=to_weight(gap, "gap"),
     )
     return SharingModel(

@@ -19,10 +19,15 @@ def note_router(run: Run) -> None:
         return
     packets = np.minimum(sizes, router.packet or sizes)
     padding = (np.ceil(packets / router.flit) * router.flit).sum() / packets.sum(dtype=float)
-    if "flit" not in run.sharing.options and padding > _MOST_PADDING:
+    if padding > _MOST_PADDING:
+        if router.packet and router.packet < router.flit:
+            advice = f"`packet` is in bytes, so {router.packet} flits would be {router.packet * router.flit} B."
+        elif "flit" in run.sharing.options:
+            advice = "Loads, utilization and bounds count only the payload, so the links are busier than they say."
+        else:
+            advice = f"Give the links' width as `sharing: {{kind: {run.sharing.name}, flit: ...}}`."
         run.annotations.note(
-            f"Packets are padded to {padding:.1f} times their size, to fill flits of {router.flit} B. Give the links' "
-            f"width as `sharing: {{kind: {run.sharing.name}, flit: ...}}`."
+            f"Packets are padded to {padding:.1f} times their size, to fill flits of {router.flit} B. {advice}"
         )
     in_flight = np.where(run.resource_bound_ns[fabric.resource] > 0, fabric.latency / PS_PER_S * fabric.bandwidth, 0)
     link, loop = int(in_flight.argmax()), in_flight.max() / router.flit + 1

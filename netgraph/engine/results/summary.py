@@ -11,6 +11,7 @@ from netgraph.engine.results.parts import part_counts
 from netgraph.engine.results.run import Run
 from netgraph.ops.annotations import Outcome, Summary
 from netgraph.ops.columns import TRANSFER
+from netgraph.text import counted
 from netgraph.topologies.ports import switch_ports
 from netgraph.trace.result import Result, Source
 from netgraph.units import PS_PER_NS, format_ns
@@ -100,12 +101,12 @@ def _add_events(run: Run, summary: Summary) -> None:
         "rerouted_transfers": len(np.unique(run.plan.op_ids(rerouted))),
         "longest_stall_ns": int(run.timings.stalled.max()) / PS_PER_NS,
     }
-    line = f"{figures['changes']:,} changes to {figures['links']:,} links"
+    line = f"{counted(figures['changes'], 'change')} to {counted(figures['links'], 'link')}"
     if len(stalled) or len(rerouted):
-        line += (
-            f"; {figures['stalled_transfers']:,} transfers stalled, for up to {format_ns(figures['longest_stall_ns'])}"
-        )
-        line += f", and {figures['rerouted_transfers']:,} were rerouted on the way" if len(rerouted) else ""
+        line += f"; {counted(figures['stalled_transfers'], 'transfer')} stalled"
+        line += f", for up to {format_ns(figures['longest_stall_ns'])}"
+    if len(rerouted):
+        line += f", and {counted(figures['rerouted_transfers'], 'was', 'were')} rerouted on the way"
     summary["details"].append(["events", line])
 
 

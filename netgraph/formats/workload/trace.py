@@ -21,7 +21,7 @@ def replay_trace(work: Workload, path: Path) -> Array:
     flows = trace.table("flows", ["op_id", "src", "dst", "bytes", "hops", "ready_ns", *present])
     column = {name: flows[name].to_numpy() for name in flows.column_names}
     if "rerouted" in written and "max_rate" in column:  # a further part has the rate of the one that it follows
-        column["max_rate"] = np.where(trace.table("flows", ["rerouted"])[0].is_valid(), 0, column["max_rate"])
+        column["max_rate"] = np.where(trace.table("flows", ["rerouted"])[0].fill_null(False), 0, column["max_rate"])
     first = np.flatnonzero(np.diff(column["op_id"], prepend=NONE))
     if len(first) < len(flows):  # the parts of a split transfer share its bytes and its rate
         column = {
