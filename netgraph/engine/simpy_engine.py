@@ -25,6 +25,7 @@ from netgraph.limits import BYTES_PER_SIMPY_OP, past_the_clock, require_memory
 from netgraph.ops.columns import COMPUTE, DENSE, NONE, TRANSFER
 from netgraph.routing.channel_classes import HopClasses
 from netgraph.routing.next_hop_table import NextHopTable
+from netgraph.text import counted
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.link_changes import link_changes
 

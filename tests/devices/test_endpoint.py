@@ -52,7 +52,7 @@ def test_messages_are_ordinary_flows_and_any_inexact_departure_is_reported(shari
             latency[hop["route_id"]] += column(result.links, "latency_ns")[hop["link_id"]]
         for flow in result.flows.to_pylist():
             expected[flow["tag"]] = max(expected[flow["tag"]], flow["finish_ns"] - latency[flow["route_id"]])
-        if any("sends completed" in note for note in result.summary()["notes"]):
+        if any("completed up to" in note for note in result.summary()["notes"]):
             assert sharing in ("fair", "hop")
         else:
             exact += 1

@@ -342,7 +342,7 @@ def test_an_endpoint_hears_of_its_departure_after_an_outage(sharing):
     ng.devices.add_endpoints(work, bus=None, send_latency=0)
     result = ng.simulate(work, sharing=sharing)
     assert column(result.flows, "finish_ns") == [1600] and not any(
-        "sends completed" in note for note in result.summary()["notes"]
+        "completed up to" in note for note in result.summary()["notes"]
     )
 
 

@@ -112,7 +112,8 @@ def _rescale_transfer(state: State, fair: FairState, row: int) -> None:
             remove_flow(fair.solver, unsigned(fair.parts[other].slot))
     sweep(fair.solver)
     for other in rows:
-        if (slot := fair.parts[other].slot) != NONE:
+        slot = fair.parts[other].slot
+        if slot != NONE:
             rescale(state, fair, other)
             fair.solver.services[slot].weight = fair.services[other].weight * fair.parts[other].scale
             _add_again(state, fair, unsigned(slot))

@@ -311,8 +311,8 @@ class Network(DevicePort):
         note_router(run)
         if missed := self.departures.errors:
             run.annotations.note(
-                f"{counted(len(missed), 'send')} completed up to {format_ns(max(missed) / PS_PER_NS)} away from their flow's "
-                "finish less its latency, because other traffic changed the flow within that last latency."
+                f"{counted(len(missed), 'send')} completed up to {format_ns(max(missed) / PS_PER_NS)} away from "
+                "the flow's finish less its latency, because other traffic changed the flow within that last latency."
             )
         if self._used_memories:
             run.annotations.reporters[Memory] = peaks_reporter(list(self._used_memories.values()))
