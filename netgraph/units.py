@@ -48,6 +48,8 @@ _PLAUSIBLE = {
     **dict.fromkeys(("bandwidth", "max_rate"), (1e6, math.inf, "bytes a second", "GB/s")),
     **dict.fromkeys(("latency", "delay", "overhead", "gap"), (0, 0.1, "s", "us")),
     **dict.fromkeys(("duration", "at"), (0, 100, "s", "us")),
+    **dict.fromkeys(("every", "mtbf", "mttr", "until"), (0, 100, "s", "ms")),
+    "reroute_after": (0, 0.1, "s", "ms"),
     "flops": (1e6, math.inf, "FLOP/s", "TFLOP/s"),
 }
 

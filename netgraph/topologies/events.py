@@ -112,17 +112,11 @@ def _unit_notes(specs: Sequence[Any], reroute_after: Quantity | None) -> list[st
     notes: dict[str, str] = {}
     for index, spec in enumerate(specs):
         for key in _TIMES if isinstance(spec, Mapping) else ():
-            if key in spec and (doubt := _judged_as("duration", key, spec[key])):
+            if key in spec and (doubt := implausible(key, spec[key])):
                 notes.setdefault(key, f"event {index + 1}: {doubt}")
-    if doubt := _judged_as("delay", "reroute_after", reroute_after):
+    if doubt := implausible("reroute_after", reroute_after):
         notes["reroute_after"] = doubt
     return list(notes.values())
-
-
-def _judged_as(kind: str, key: str, value: object) -> str | None:
-    """`implausible` for a setting whose name does not say what kind of time it is."""
-    doubt = implausible(kind, value)
-    return doubt and doubt.replace(f"`{kind}`", f"`{key}`")
 
 
 def _check_limits(count: float, link_count: float = 0) -> None:
