@@ -12,6 +12,7 @@ import pytest
 import netgraph as ng
 from netgraph.analysis.drawing import activity
 from netgraph.analysis.drawing.fabric import marked_fabric
+from netgraph.analysis.drawing.failures import event_losses
 from netgraph.analysis.drawing.positions import place
 from netgraph.analysis.trace_view import TraceView
 
@@ -100,7 +101,7 @@ def test_the_timeline_shows_when_a_step_ran_and_what_it_lost(sharing):
     work.wait("4 ms")
     trace, row = TraceView(ng.simulate(work, sharing=sharing)), np.zeros(2, int)
     assert np.array(activity.bars(trace, row, trace.requested[:2], trace.finish[:2])).tolist() == [[0], [0.25], [0.75]]
-    shares = activity.contention_shares(trace, row, 1)[0].reshape(4, -1).mean(axis=1)
+    shares = activity.lost_shares(trace, event_losses(trace), row, 1)[1, 0].reshape(4, -1).mean(axis=1)
     assert shares == pytest.approx([0, 0.5, 0.5 if sharing == "fair" else 0, 0])
 
 
@@ -203,3 +204,38 @@ def test_keys_that_move_together_give_one_curve_each_and_short_labels():
     figure = ng.plot(table.replace_schema_metadata({"netgraph.keys": '["topology", "size", "name"]'}))
     assert len(figure.axes) == 1
     assert [text.get_text().strip() for text in figure.legends[0].texts] == ["oversubscription=1", "oversubscription=3"]
+
+
+def express_mesh():
+    """A 4 x 4 grid of routers with a rank each, and links that skip one router along x."""
+    graph = nx.Graph()
+    graph.add_nodes_from(range(16))
+    for rank in range(16):
+        graph.add_node(f"r{rank}", kind="switch", coord=(rank % 4, rank // 4))
+        graph.add_edge(rank, f"r{rank}")
+    graph.add_edges_from((f"r{i}", f"r{i + step}") for i in range(16) for step in (1, 2) if i % 4 + step < 4)
+    graph.add_edges_from((f"r{i}", f"r{i + 4}") for i in range(12))
+    return wired(graph)
+
+
+def test_express_links_are_arcs_from_router_to_router():
+    trace = TraceView(one_flow(express_mesh()))
+    names = [trace.links.name(link) for link in range(len(trace.links))]
+    lines = dict(zip(names, marked_fabric(trace)[1][0].points, strict=True))
+    arc = lines["r0 -> r2"]
+    assert np.abs(arc[[0, -1]] - [[0, 0], [2, 0]]).max() < 0.15 and arc[:, 1].min() < -0.2
+
+
+def test_a_dropped_rank_stays_beside_its_dead_router():
+    spots = placed(ng.topologies.with_faults(express_mesh(), dead_nodes=["r10"], drop_cut_off=True))[1]
+    assert spots["10"] == placed(express_mesh())[1]["10"]
+
+
+def test_a_dead_switch_stays_in_its_tier():
+    spots = placed(ng.topologies.with_faults(ng.topologies.fat_tree(4), dead_nodes=["core1"]))[1]
+    assert spots["core1"] == placed(ng.topologies.fat_tree(4))[1]["core1"]
+
+
+def test_whole_numbers_get_whole_ticks():
+    axes = ng.plot(sweep_table(lambda point: 1.0, priority=[0, 1])).axes[0]
+    assert [tick for tick in axes.get_xticks() if 0 <= tick <= 1] == [0, 1]

@@ -222,3 +222,10 @@ def test_perfetto_counts_utilization_and_marks_capacity_events(tmp_path):
     marks = [(event["ts"], event["name"]) for event in events if event["ph"] == "i"]
     assert marks == [(1000, "0 <-> 1 at 50%"), (3000, "0 <-> 1 restored")]
     assert "utilization % (estimated)" in perfetto.write_perfetto(ng.simulate(work), tmp_path / "t.json").read_text()
+
+
+def test_a_comparisons_page_says_that_its_topologies_differ_in_ranks(tmp_path):
+    scenario = {"topology": {"kind": "ring", "n": 4}, "workload": [{"kind": "all_to_all", "size": "1 MB"}]}
+    meshes = {"small": ng.topologies.mesh([2]), "large": ng.topologies.mesh([3])}
+    page = ng.report(ng.compare(scenario, routing=["shortest"], topologies=meshes), tmp_path)
+    assert "differ in their ranks (2 in small, 3 in large)" in page.read_text("utf-8")

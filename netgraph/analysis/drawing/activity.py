@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from netgraph.analysis.capacity_events import CapacityEvents, links_label, schedules
-from netgraph.analysis.trace_view import TraceView
+from netgraph.analysis.drawing.failures import Losses, node_factors
+from netgraph.analysis.trace_view import Links, TraceView
 from netgraph.arrays import Array, blocks
+from netgraph.text import counted
 
 MAX_TIMELINE_ROWS = 40
 
@@ -81,22 +83,37 @@ def _slots(begin: Array, end: Array, scale: float) -> tuple[Array, Array]:
     return first, np.maximum((end * scale + 0.5).astype(np.int64), first + 1)
 
 
-def contention_shares(trace: TraceView, row: Array, rows: int) -> Array:
-    """[row, slot]: the share of the time of the flows under way that is lost to contention."""
+def lost_shares(trace: TraceView, losses: Losses, row: Array, rows: int) -> Array:
+    """[cause, row, slot]: the shares of the time of the flows under way that are lost to events and to contention."""
     scale, width = _SLOTS / trace.end, _SLOTS + 1
-    under_way, losing = np.zeros((2, rows * width))
+    under_way, to_events, to_contention = totals = np.zeros((3, rows * width))
+
+    def add(total: Array, flows: Array | slice, begin: Array, end: Array, time: Array) -> None:
+        first, last = _slots(begin, end, scale)
+        weight, base = time / (last - first), row[flows] * width
+        total += np.bincount(base + first, weight, len(total)) - np.bincount(base + last, weight, len(total))
+
+    # A flow that takes its whole path at once contends before it starts, and any other on the way.
+    contends_until = trace.start if trace.sharing.holds_path else trace.finish
     for block in blocks(trace.flows, 1 << 20):
-        entry, finish, lost = trace.requested[block], trace.finish[block], trace.contention[block]
-        # A flow that takes its whole path at once loses its time before it starts, and any other on the way.
-        for total, end, time in (
-            (under_way, finish, finish - entry),
-            (losing, trace.start[block] if trace.sharing.holds_path else finish, lost),
-        ):
-            first, last = _slots(entry, end, scale)
-            weight, base = time / (last - first), row[block] * width
-            total += np.bincount(base + first, weight, len(total)) - np.bincount(base + last, weight, len(total))
-    under_way, losing = (np.cumsum(total.reshape(rows, width), axis=1)[:, :-1] for total in (under_way, losing))
-    return (losing / np.where(under_way > 1e-9 * under_way.max(initial=0), under_way, np.inf)).clip(0, 1)
+        entry, finish = trace.requested[block], trace.finish[block]
+        add(under_way, block, entry, finish, finish - entry)
+        add(to_contention, block, entry, contends_until[block], trace.contention[block])
+    add(to_events, *losses)
+    # Contention is moved out of the time that events took, and into the rest of the flow's.
+    flows, owner = np.unique(losses.flow, return_inverse=True)
+    entry, until = trace.requested[flows], contends_until[flows]
+    end = np.clip(until[owner], losses.begin, losses.end)
+    taken = losses.time * ((end - losses.begin) / (losses.end - losses.begin))
+    rest = np.maximum(until - entry - np.bincount(owner, taken), trace.contention[flows]).clip(1)
+    moved = taken * (trace.contention[flows] / rest)[owner]
+    add(to_contention, losses.flow, losses.begin, end, -moved)
+    add(to_contention, flows, entry, until, np.bincount(owner, moved))
+
+    sums = np.cumsum(totals.reshape(3, rows, width), axis=2)[:, :, :-1]
+    shares = (sums[1:] / np.where(sums[0] > 1e-9 * sums[0].max(initial=0), sums[0], np.inf)).clip(0, 1)
+    shares[1] = np.minimum(shares[1], 1 - shares[0])
+    return shares
 
 
 def capacity_rows(trace: TraceView, events: CapacityEvents) -> tuple[list[str], Array]:
@@ -108,13 +125,25 @@ def capacity_rows(trace: TraceView, events: CapacityEvents) -> tuple[list[str], 
     for link, schedule in schedules(events).items():
         together[schedule].append(link)
     groups = [together[schedule] for schedule in sorted(together)]
-    names = [links_label(trace.links, members) for members in groups[:_MOST_CAPACITY_ROWS]]
+    failed = node_factors(trace.links, events) < 1
+    names = [_row_name(trace.links, members, failed) for members in groups[:_MOST_CAPACITY_ROWS]]
     if len(groups) > _MOST_CAPACITY_ROWS:
         names[-1] = f"{sum(map(len, groups[_MOST_CAPACITY_ROWS - 1 :])):,} more links"
     row_of = np.full(len(trace.links), len(names) - 1)
     for row, members in enumerate(groups[: len(names)]):
         row_of[members] = row
     return names, row_of[events.link]
+
+
+def _row_name(links: Links, members: list[int], failed: Array) -> str:
+    """Links that changed because their nodes did are named by those nodes."""
+    ends = np.stack([links.src[members], links.dst[members]])
+    if len(members) <= 2 or not failed[ends].any(axis=0).all():
+        return links_label(links, members)
+    first, *others = nodes = np.unique(ends[failed[ends]])
+    name = links.names[first] + (f" and {counted(len(others), 'other node')}" if others else "")
+    is_all = len(members) == np.count_nonzero(np.isin(links.src, nodes) | np.isin(links.dst, nodes))
+    return name if is_all else f"{len(members):,} links of {name}"
 
 
 def capacity_shares(trace: TraceView, events: CapacityEvents, row: Array, rows: int) -> Array:

@@ -43,7 +43,8 @@ def draw_curves(axes: Axes, rows: list[Row], y: str) -> list[Any]:
     for index, (name, row) in enumerate(zip(curve_names(rows), rows, strict=True)):
         colour, per_load = COLOURS[index % len(COLOURS)], row["link_rate"] / 1e9 if in_rates else 1
         look: dict[str, Any] = {"color": colour, "marker": MARKERS[index % len(MARKERS)], "ms": 3}
-        keys.append(Line2D([], [], label=" " + label(name, 60) + " (failed)" * bool(row["error"]), **look))
+        outcome = " (failed)" if row["error"] else ""
+        keys.append(Line2D([], [], label=f" {label(name, 60)}{outcome}", **look))
         loads = [point["load"] * per_load for point in row["points"]]
         values = [point[y] * (per_load if y == "accepted" else 1 / scale) for point in row["points"]]
         if y == "mean_flow_ns" and loads:

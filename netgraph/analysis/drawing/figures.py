@@ -86,10 +86,13 @@ def plot(
     The layout of `fabric` depends on the graph:
 
     - Nodes with a `coord` are drawn as a grid, with die borders and memories. Arrows keep to the right. A link that
-      wraps round is a stub at the rim. Further axes are planes side by side, with slanted stubs between them.
+      wraps round is a stub at the rim. One that skips nodes is an arc. Further axes are planes side by side, with
+      slanted stubs between them.
     - Switches without a `coord` are drawn in tiers, by their distance from the compute nodes, with a panel for each
       direction. Servers' own switches and memories hang below.
     - Any other graph is laid out so that distance follows hops.
+
+    It marks the links and nodes that events slowed or took down, and the dead links that the run's notes name.
 
     In the `timeline`, steps named JOB/stageN/PHASE get a row for each stage, with computes coloured by phase. Past 40
     rows, or 64 with stages, inner steps are merged into outer ones, and then the last rows are merged into one. Links

@@ -45,6 +45,9 @@ def _concentrated(links: Links, router: Array, topology: dict[str, Any]) -> Posi
     homes = np.array(
         [router[rank] if router[rank] >= 0 else at.get(tuple(links.coords[rank] or ()), -1) for rank in ranks]
     )
+    in_order = np.repeat(np.flatnonzero(routers), len(ranks) // np.count_nonzero(routers))
+    if len(in_order) == len(ranks) and (homes == in_order)[homes >= 0].all():  # so too for ranks that lost their links
+        homes = in_order
     ranks, homes = ranks[homes >= 0], homes[homes >= 0]
     kind, xy, coords, _ = _grid(links, routers, len(next(iter(at))), topology)
     nth = ordinals(homes)
@@ -99,9 +102,13 @@ def _place_memories(links: Links, xy: Array, known: Array, topology: dict[str, A
     low, high = xy[known].min(axis=0), xy[known].max(axis=0)
     taken = Counter[tuple[float, ...]]()
     inside = "dies" in topology and math.prod(topology["dies"]) > 1
-    for node in np.flatnonzero(~known).tolist():
+    # A node with no link to the grid, such as a dead one, has no place in it. They go in rows just below.
+    loose = ~known & (np.diff(adjacent.indptr) == 0)
+    below, along = np.divmod(np.arange(np.count_nonzero(loose)), 2 * int(high[0] - low[0]) + 1)
+    xy[loose] = low + np.stack([0.5 * along + 0.25, -0.8 - 0.5 * below], axis=1)
+    for node in np.flatnonzero(~known & ~loose).tolist():
         hosts = xy[known][adjacent.indices[adjacent.indptr[node] : adjacent.indptr[node + 1]]]
-        spot = hosts.mean(axis=0) if len(hosts) else low - 1
+        spot = hosts.mean(axis=0)
         outward = np.where(spot >= high, 1.0, 0.0) - np.where(spot <= low, 1.0, 0.0)
         sides = [(0.36, 0.36), (-0.36, -0.36), (0.36, -0.36), (-0.36, 0.36)]
         if inside and spot[0] % topology["tiles"][0] == topology["tiles"][0] - 1:
@@ -112,12 +119,20 @@ def _place_memories(links: Links, xy: Array, known: Array, topology: dict[str, A
         taken[tuple(spot)] += 1
 
 
+def name_stem(name: str) -> str:
+    """Such as `spine` of `spine3`."""
+    return name.rstrip("0123456789_-.")
+
+
 def _tiers(links: Links) -> Positions:
     """Compute nodes in a row, switches above by distance, and servers' own switches and memories below."""
     adjacent, count = _adjacency(links), len(links.names)
     computes, switches = links.kinds == "compute", links.kinds == "switch"
     tier = csgraph.dijkstra(adjacent, indices=np.flatnonzero(computes), min_only=True, unweighted=True)
-    tier[np.isinf(tier)] = 1
+    # A switch that no rank reaches, such as a dead one, joins those named like it.
+    stems = [name_stem(name) for name in links.names]
+    tier_of = {stems[node]: tier[node] for node in np.flatnonzero(switches & np.isfinite(tier))}
+    tier[np.isinf(tier)] = [tier_of.get(stems[node], 1) for node in np.flatnonzero(np.isinf(tier))]
     degree = adjacent @ np.ones(count)
     local = switches & (adjacent @ switches == 0) & (degree > 0)
     if local.any() and (local == (switches & (degree > 0))).all():  # no switch has an uplink: tell them apart by speed

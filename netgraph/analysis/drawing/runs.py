@@ -15,9 +15,10 @@ from netgraph.analysis.drawing.activity import (
     bars,
     capacity_rows,
     capacity_shares,
-    contention_shares,
+    lost_shares,
     timeline_rows,
 )
+from netgraph.analysis.drawing.failures import Losses, event_losses
 from netgraph.analysis.drawing.style import COLOURS, PART_COLOURS, empty_figure, label, log_ticks, new_figure, time_unit
 from netgraph.analysis.explain.critical_path import CriticalPath, critical_path
 from netgraph.analysis.explain.explanation import Explanation, explain_path
@@ -30,8 +31,8 @@ _MOST_CURVES = 6
 _MOST_COSTS = 8
 _MOST_EVENT_LINES = 12
 _BARS, _BINS_PER_BAR = 48, 20  # of the flow times' histogram; their cumulative curve uses the finer bins
-_LINK_STATES = {"link down": "#3b1a66", "link slowed": "#c9b3e6"}
-_PHASE_COLOURS = ("#7fcdb0", "#00785a", "#e69f00", "#cc79a7", "#b8a800")
+_LINK_STATES = {"link down": "#99001a", "link slowed": "#f0e442"}
+_PHASE_COLOURS = ("#a6e3c4", "#00442f", "#e69f00", "#cc79a7", "#b8a800")
 
 
 def timeline(trace: TraceView, path: CriticalPath | None = None) -> Figure:
@@ -62,9 +63,14 @@ def timeline(trace: TraceView, path: CriticalPath | None = None) -> Figure:
     draw("idle", PART_COLOURS["idle"], bars(trace, row[waits], trace.start[waits], trace.finish[waits]), lower)
     moving = bars(trace, row[flows], trace.requested[flows], trace.finish[flows])
     draw("transmission", PART_COLOURS["transmission"], moving, lower)
-    if trace.contention[flows].any():
-        keys["contention"] = PART_COLOURS["contention"]
-        _contention(axes, contention_shares(trace, row, len(rows)), span, np.where(mixed[:, None], lower, whole))
+    losses = event_losses(trace)
+    if len(losses.flow) or trace.contention[flows].any():
+        to_events, to_contention = lost_shares(trace, losses, row, len(rows))
+        bands = np.where(mixed[:, None], lower, whole)
+        for part, own, above in (("contention", to_contention, to_events), ("events", to_events, 0)):
+            if own.max() > 1e-9:
+                keys[part] = PART_COLOURS[part]
+                _fill_from_top(axes, own + above, span, bands, PART_COLOURS[part])
     phases = np.array(phase_of)[place[trace.step[computes]]]
     names = list(dict.fromkeys(np.array(phase_of)[place[np.unique(trace.step[computes])]].tolist()))
     named = [name for name in names if name][: len(_PHASE_COLOURS)]
@@ -72,7 +78,7 @@ def timeline(trace: TraceView, path: CriticalPath | None = None) -> Figure:
         ops = computes[phases == name if name else ~np.isin(phases, named)]
         found = bars(trace, row[ops], trace.start[ops], trace.finish[ops], separate=True)
         draw(label(name) or "compute", colour, found, upper, edgecolors="white", linewidths=0.25)
-    for part, found in _path_bars(path or critical_path(trace)).items():
+    for part, found in _path_bars(path or critical_path(trace), losses).items():
         if len(found.row):
             keys[part] = PART_COLOURS[part]
             _bars(axes, found, span, np.array([[-1.56, -0.84]]), PART_COLOURS[part])
@@ -121,28 +127,37 @@ def _bars(axes: Axes, found: Bars, span: float, band: Array, colour: str, **look
     axes.add_collection(PolyCollection(list(np.stack([x, y], axis=2)), facecolors=colour, **look), autolim=False)
 
 
-def _contention(axes: Axes, shares: Array, span: float, bands: Array) -> None:
-    """Fill each row's band from the top by the share that contention takes."""
+def _fill_from_top(axes: Axes, shares: Array, span: float, bands: Array, colour: str) -> None:
+    """Fill each row's band from the top by its shares."""
     shares = np.round(shares * 40) / 40
     dense = np.count_nonzero(np.diff(shares)) > 3000
     for row in np.flatnonzero(shares.any(axis=1)):
         changes = np.flatnonzero(np.diff(shares[row], prepend=-1, append=-1))
         top, bottom = row + bands[row]
         heights, edges = top + (bottom - top) * shares[row, changes[:-1]], changes / shares.shape[1] * span
-        axes.stairs(heights, edges, baseline=top, fill=True, color=PART_COLOURS["contention"], lw=0, rasterized=dense)
+        axes.stairs(heights, edges, baseline=top, fill=True, color=colour, lw=0, rasterized=dense)
 
 
-def _path_bars(path: CriticalPath, cells: int = 350) -> dict[str, Bars]:
+def _path_bars(path: CriticalPath, losses: Losses, cells: int = 350) -> dict[str, Bars]:
     """The critical path as one strip. Where ops are too fine to see, each part gets its share of the cells."""
-    order = [
-        part for part in ("idle", "contention", "events", "latency", "transmission", "compute") if part in path.parts
-    ]
-    ends = np.cumsum(sum(path.parts.values()))
+    order = ["idle", "contention", "events", "latency", "transmission", "compute"]
+    parts = np.array([path.parts.get(part, np.zeros(len(path.rows))) for part in order], float)
+    events, makespan = order.index("events"), parts.sum()
     # Cells sample the path at scattered points, since an even stride would alias with a regular schedule.
-    points = (np.arange(cells) + np.arange(cells) * 0.6180339887 % 1) / cells * ends[-1]
-    ops = np.searchsorted(ends, points, "right")
-    within = np.cumsum([path.parts[part][ops] for part in order], axis=0)
-    shown = (within <= points - ends[ops] + within[-1]).sum(axis=0)
+    points = (np.arange(cells) + np.arange(cells) * 0.6180339887 % 1) / cells * makespan
+    # Losses to events are drawn when they happened. An op's other parts fill the rest of its time, in order.
+    on_path = np.flatnonzero(np.isin(losses.flow, path.rows))
+    flow, began, _, lost = (column[on_path[np.argsort(losses.begin[on_path])]] for column in losses)
+    by_row = np.argsort(path.rows)
+    np.subtract.at(parts[events], by_row[np.searchsorted(path.rows, flow, sorter=by_row)], lost)
+    began, lost = np.append(0, began), np.append(0, lost)
+    latest = np.searchsorted(began, points, "right") - 1
+    in_loss = points < began[latest] + lost[latest]
+    points -= np.cumsum(lost)[latest]
+    ends = np.cumsum(parts.sum(axis=0))
+    ops = np.searchsorted(ends, points, "right").clip(max=len(ends) - 1)
+    within = np.cumsum(parts[:, ops], axis=0)
+    shown = np.where(in_loss, events, (within <= points - ends[ops] + within[-1]).sum(axis=0))
     found: dict[str, Bars] = {}
     for index, part in enumerate(order):
         begin, end = np.flatnonzero(np.diff(shown == index, prepend=False, append=False)).reshape(-1, 2).T

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from netgraph.analysis.drawing.style import (
     COLOURS,
@@ -268,6 +269,8 @@ def _x_ticks(grid: list[Axes], along: Scale, across: int) -> None:
         grid[0].set_xscale("log")
         grid[0].set_xticks([], minor=True)
     elif along.kind == "linear" and not any(isinstance(value, str) for value in along.positions):
+        if all(position.is_integer() for position in along.positions.values()):
+            grid[0].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         return
     ticks = sorted(along.positions.items(), key=lambda tick: tick[1])
     ticks = ticks[:: math.ceil(len(ticks) / (40 // across if along.kind == "names" else 16 // across + 2))]

@@ -22,7 +22,7 @@ PART_COLOURS = {
     "transmission": "#0072b2",
     "latency": "#56b4e9",
     "contention": "#d55e00",
-    "events": "#3b1a66",
+    "events": "#762a9e",
     "idle": "#bbbbbb",
 }
 

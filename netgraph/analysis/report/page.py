@@ -15,7 +15,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from netgraph.analysis.compare.alternatives import attributed, structure_tables
+from netgraph.analysis.compare.alternatives import attributed, structure_tables, unlike_topologies
 from netgraph.analysis.curve.table import curve_names, point_rows
 from netgraph.analysis.curve.table import summary_rows as curve_summary
 from netgraph.analysis.diff import render as diff_text
@@ -49,7 +49,7 @@ _MOST_CHANGES = 200  # in each table of a diff
 _MOST_SCENARIO_CHARACTERS = 20_000
 
 _ABOUT_PATH = "The chain of ops that ends last. Its parts sum to the makespan."
-_ABOUT_TIMELINE = "A row is coloured while any of its ops is under way. Contention fills the share that its flows lose."
+_ABOUT_TIMELINE = "A row is coloured while any of its ops is under way. Contention and events fill the share it loses."
 _ABOUT_RATES = "The payload that links carried in each interval, as a share of their capacity at that time."
 _ABOUT_ESTIMATE = (
     "This figure and the next are estimates: the trace has no rates, so each flow's bytes are spread evenly over the "
@@ -174,7 +174,7 @@ def _curve_page(study: Study) -> dict[str, Any]:
     ]
     facts = [[key, ", ".join(dict.fromkeys(study.columns[key]))] for key in study.keys]
     findings = [f"{name} failed: {row['error']}" for name, row in named if row["error"]]
-    return {"kind": "curve", "facts": facts, "findings": findings, "notes": attributed(rows, {}), "sections": sections}
+    return {"kind": "curve", "facts": facts, "findings": findings, "notes": _study_notes(study), "sections": sections}
 
 
 def _study_page(study: Study) -> dict[str, Any]:
@@ -200,7 +200,20 @@ def _study_page(study: Study) -> dict[str, Any]:
     table = [[name if name in study.keys else name.removesuffix("_ns") for name in names]]
     table += [[printable(_cell(row[name], "" if name in study.keys else name), 200) for name in names] for row in rows]
     sections.append(PageSection("Runs", cut, tables=[table]))
-    return {"kind": study.kind, "facts": facts, "findings": findings, "notes": [], "sections": sections}
+    return {
+        "kind": study.kind,
+        "facts": facts,
+        "findings": findings,
+        "notes": _study_notes(study),
+        "sections": sections,
+    }
+
+
+def _study_notes(study: Study) -> list[str]:
+    """What the rows of a comparison or a curve show. Earlier releases stored no columns about the topologies."""
+    rows = study.rows
+    notes = unlike_topologies(rows) if {"topology", "ranks", "link_rate"} <= set(study.columns) else []
+    return [*notes, *attributed(rows, {})] if study.kind == "curve" else notes
 
 
 def _study_figures(study: Study) -> Iterator[PageSection]:

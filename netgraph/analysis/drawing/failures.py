@@ -1,0 +1,72 @@
+"""Which links and nodes of a run failed, and when that cost its flows time."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from netgraph.analysis.capacity_events import CapacityEvents
+from netgraph.analysis.trace_view import Links, TraceView
+from netgraph.arrays import Array, ranges
+from netgraph.topologies.capacity_over_time import spells
+
+_DEAD_LINKS_NOTE = re.compile(r"Dead links \((\d+)\): (.*)\.", re.DOTALL)
+
+
+class Losses(NamedTuple):
+    """Between `begin` and `end`, events cost the trace's row `flow` this much `time`. All in picoseconds."""
+
+    flow: Array
+    begin: Array
+    end: Array
+    time: Array
+
+
+def node_factors(links: Links, events: CapacityEvents) -> Array:
+    """By node, the least factor that all its links took at once. A node with one cable leaves that to the cable."""
+    degree = np.bincount(np.append(links.src, links.dst), minlength=len(links.names))
+    ends = np.append(links.src[events.link], links.dst[events.link])
+    changes = np.stack([ends, np.tile(events.time, 2), np.tile(events.factor, 2)], axis=1)
+    changes, counts = np.unique(changes, axis=0, return_counts=True)
+    node, factor = changes[:, 0].astype(np.int64), changes[:, 2]
+    whole = (counts >= degree[node]) & (counts > 2)
+    factors = np.ones(len(degree))
+    np.minimum.at(factors, node[whole], factor[whole])
+    return factors
+
+
+def dead_links(trace: TraceView) -> tuple[Array, int]:
+    """The ends of links that were dead from the start, as [link, end], and how many such links there were.
+
+    They are not in the table of links. Only the run's notes name them, and a note names just the first few.
+    """
+    pairs, count = [], 0
+    for note in filter(None, map(_DEAD_LINKS_NOTE.fullmatch, trace.summary.get("notes", []))):
+        count += int(note[1])
+        nodes = {name: node for node, name in enumerate(trace.links.names) if name in note[2]}
+        name = "|".join(map(re.escape, nodes))
+        found = re.findall(rf"(?:^|, )({name}) <?-> ({name})(?=, |$)", note[2]) if nodes else []
+        pairs += [(nodes[src], nodes[dst]) for src, dst in found]
+    return np.array(pairs, np.int64).reshape(-1, 2), count
+
+
+def event_losses(trace: TraceView) -> Losses:
+    """Each flow's loss to events, shared among the times when the link that cost it most was slowed or down."""
+    found = [Losses(*np.zeros((4, 0), np.int64))]
+    if not len(trace.changes.time):
+        return found[0]
+    lost, worst_link = trace.lost_to_events
+    struck = np.flatnonzero(lost)
+    spell_link, *columns = spells(trace.changes, trace.end)
+    for link in np.unique(worst_link[struck]):
+        start, finish, factor = (column[spell_link == link] for column in columns)
+        flows = struck[worst_link[struck] == link]
+        first = np.searchsorted(finish, trace.requested[flows], "right")
+        counts = (np.searchsorted(start, trace.finish[flows]) - first).clip(0)
+        owner, spell = np.repeat(np.arange(len(flows)), counts), ranges(first, counts)
+        flow = flows[owner]
+        begin, end = np.maximum(start[spell], trace.requested[flow]), np.minimum(finish[spell], trace.finish[flow])
+        weight = (end - begin) * (1 - factor[spell])
+        time = lost[flow] * weight / np.bincount(owner, weight)[owner]
+        found.append(Losses(flow, begin, end, np.minimum(time, end - begin)))
+    return Losses(*map(np.concatenate, zip(*found, strict=True)))
