@@ -66,7 +66,7 @@ def _study(table: pa.Table, name: str) -> Study:
     columns, metadata = table.to_pydict(), table.schema.metadata or {}
     if (version := metadata.get(FORMAT_KEY.encode(), b"")).isdigit() and int(version) > FORMAT_VERSION:
         raise TraceError(f"{name} has format {int(version)}, from a newer netgraph. Upgrade to open it")
-    if {"points", "zero_load_ns", "saturation", "link_rate"} <= set(columns):
+    if {"points", "zero_load_ns", "saturation", "link_bandwidth"} <= set(columns):
         return Study("curve", ["topology", "routing", "sharing"], columns)
     if "makespan_ns" not in columns or not ("point" in columns or {"routing", "sharing"} <= set(columns)):
         raise InputError(f"{name} was not made by `compare`, `curve` or `sweep`")

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from netgraph.analysis.balanced import transfer_losses
 from netgraph.arrays import Array, Ragged, blocks, offsets_of, row_blocks
 from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.models.transport import forwarding_times
@@ -229,6 +230,10 @@ class TraceView:
             last = np.flatnonzero(self.finish == latest[self.op])
             rows[self.op[last]] = len(self.op)
             np.minimum.at(rows, self.op[last], last.astype(np.int32))
+            if len(tied := np.intersect1d(last, self.balanced)):  # the largest stands for parts that end together
+                tied = tied[np.lexsort((-self.size[tied], self.op[tied]))]
+                ops, first = np.unique(self.op[tied], return_index=True)
+                rows[ops] = tied[first]
         return rows
 
     @cached_property
@@ -387,6 +392,7 @@ class TraceView:
         flows, excess = self._struck
         lost = self._lost_unless_alone.copy()
         lost[flows] = np.minimum(lost[flows], excess - self.lost_to_events[0][flows])
+        lost[self.balanced] = (self._lost_unless_alone - self.lost_to_events[0])[self.balanced].clip(0)
         return lost
 
     @cached_property
@@ -414,6 +420,9 @@ class TraceView:
         time[flows] = np.maximum(nearest(lost[worst]), excess - self._lost_unless_alone[flows])
         time[flows] = np.where(time[flows] > (1 - 1e-6) * excess - 3, excess, time[flows]) * (lost[worst] > 0)
         where[flows] = link[worst]
+        if len(rows := self.balanced):
+            path_out = np.bincount(flows, lost[worst], self.flows)
+            time[rows], where[rows] = transfer_losses(self, path_out[rows], where[rows])
         return time, where
 
     @cached_property
@@ -437,6 +446,17 @@ class TraceView:
         ops = self.op[: self.flows]
         return np.flatnonzero(np.bincount(np.delete(ops, self.further_parts))[ops] > 1)
 
+    @property
+    def sprays_by_load(self) -> bool:
+        return "by load" in self.summary["routing"]
+
+    @cached_property
+    def balanced(self) -> Array:
+        """The parts of transfers that move their bytes between paths as they run, and that were never rerouted."""
+        if not (self.sprays_by_load and self.sharing.shares_bandwidth):
+            return np.empty(0, np.intp)
+        return self.split[~np.isin(self.op[self.split], self.op[self.further_parts])]
+
     @cached_property
     def behind_own_parts(self) -> Array:
         """By row, how much of its `contention` its transfer would have caused alone. 0 without `ideal_ns`."""
@@ -446,6 +466,8 @@ class TraceView:
         for block in blocks(len(self.split), 1 << 15):
             rows = self.split[block]
             lost, others = self.contention[rows], self.finish[rows] - self.ready[rows] - from_ns(ideal[rows])
+            if len(self.changes.time):
+                others -= self.lost_to_events[0][rows]
             time[rows] = lost - np.where(others > 1e-4 * lost, others, 0).clip(max=lost)  # the parts' sizes are rounded
         return time
 

@@ -11,6 +11,7 @@ import typer
 from netgraph.cli.common import AsJson, Changes, Engine, ScenarioFile, changed_scenario, out_option, show, working
 from netgraph.scenario import run_scenario
 from netgraph.trace.result import write_files
+from netgraph.trace.summary import is_offered_load, summary_text
 
 
 def run(
@@ -34,5 +35,16 @@ def run(
             began = perf_counter()
             replace(partial(write_files, result))
             result.seconds["write"] = perf_counter() - began
-    text = result if no_trace else f"{result}\n\nTrace: {folder}"
-    show(text, result.summary() | {"trace": None if no_trace else str(folder)}, as_json)
+    summary = result.summary()
+    rows = summary["details"]
+    if is_offered_load(summary):
+        from netgraph.analysis.compare.flow_times import latency_text
+
+        if latency := latency_text(result):
+            rows = [["latency", f"{latency}, of the flows that use a link"], *rows]
+    text = summary_text(summary | {"details": rows})
+    show(
+        text if no_trace else f"{text}\n\nTrace: {folder}",
+        summary | {"trace": None if no_trace else str(folder)},
+        as_json,
+    )

@@ -17,6 +17,16 @@ from netgraph.units import format_bytes, format_ns, format_rate
 _MOST_STEPS = 12
 
 
+def loaded_steps(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    return [step for step in summary["steps"].values() if {"load", "rate", "duration_ns"} <= step.keys()]
+
+
+def is_offered_load(summary: dict[str, Any]) -> bool:
+    """Whether all the flows are traffic with a `load`. The makespan is then mostly how long they kept arriving."""
+    steps = loaded_steps(summary)
+    return any(step["bytes"] for step in steps) and sum(step["flows"] for step in steps) >= summary["flows"]
+
+
 def summary_rows(summary: dict[str, Any]) -> Rows:
     """The headline figures as (name, text) rows."""
     makespan, bound = summary["makespan_ns"], summary["resource_bound_ns"]

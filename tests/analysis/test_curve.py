@@ -39,7 +39,7 @@ def test_queues_with_a_closed_form(sharing, slowdown, saturation, monkeypatch):
     runs = []
     monkeypatch.setattr(measuring, "simulate_on_fabric", lambda *args: runs.append(1) or simulate_on_fabric(*args))
     row = one_curve(scenario(), "xy", sharing)
-    assert (row["zero_load_ns"], row["bound"]) == pytest.approx((1000, 1))
+    assert (row["zero_load_ns"], row["load_bound"]) == pytest.approx((1000, 1))
     assert row["saturation"] == pytest.approx(saturation, rel=0.03)
     assert len(runs) == row["runs"] <= 12
     steady = [point for point in row["points"] if point["load"] < 0.7]
@@ -73,19 +73,19 @@ def test_zero_load_latency_and_the_bound_count_every_pair():
     quick = {"loads": 0.01, "search": False, "window": "1 ms"}
     # Two distinct nodes of a 4 x 4 mesh are 8 / 3 hops apart, and a middle link carries as much as a node sends.
     row = one_curve(scenario(MESH, "uniform"), "xy", "fair", **quick)
-    assert (row["zero_load_ns"], row["bound"]) == pytest.approx((1000 + 80 / 3, 1))
+    assert (row["zero_load_ns"], row["load_bound"]) == pytest.approx((1000 + 80 / 3, 1))
     # With flows to oneself it is 2.5 hops and two terminals, which now carry all that is offered.
     terminals = scenario(MESH | {"terminal_bandwidth": "0.5 GB/s"}, "uniform", loopback=True)
     row = one_curve(terminals, "xy", "fair", **quick)
-    assert (row["zero_load_ns"], row["bound"], row["link_rate"]) == pytest.approx((2045, 1, 0.5e9))
-    assert one_curve(scenario(MESH, "transpose"), "xy", "fair", **quick)["bound"] == pytest.approx(1 / 3)
+    assert (row["zero_load_ns"], row["load_bound"], row["link_bandwidth"]) == pytest.approx((2045, 1, 0.5e9))
+    assert one_curve(scenario(MESH, "transpose"), "xy", "fair", **quick)["load_bound"] == pytest.approx(1 / 3)
     sampled = {"kind": "spray", "k": 2}  # of up to 20 paths
-    assert one_curve(scenario(MESH, "transpose"), sampled, "fair", **quick)["bound"] is None
+    assert one_curve(scenario(MESH, "transpose"), sampled, "fair", **quick)["load_bound"] is None
 
 
 def test_a_policy_that_adapts_has_no_bound_and_may_pass_that_of_its_first_path():
     row = one_curve(scenario(MESH, "transpose"), "adaptive", "hop", window="300 us")
-    assert row["bound"] is None
+    assert row["load_bound"] is None
     assert 1 / 3 < row["saturation"] < 1
     assert row["runs"] <= 12
 
@@ -168,3 +168,23 @@ def test_the_command_across_topologies(cli):
 def test_mistakes(source, options, cause):
     with pytest.raises(ng.NetgraphError, match=cause):
         ng.curve(source, **options)
+
+
+@pytest.mark.parametrize(
+    ("sharing", "bound"),
+    [
+        ({"kind": "wormhole", "flit": 32}, 40 / 64),
+        ({"kind": "wormhole", "flit": 32, "packet": 16}, 40 / 96),
+        ({"kind": "fair", "mtu": 30, "header": 10}, 40 / 60),
+    ],
+)
+def test_the_load_bound_counts_padding_and_headers(sharing, bound):
+    row = one_curve(scenario(MESH, size=40), "xy", sharing, loads=0.1, search=False, window="5 us")
+    plain = one_curve(scenario(MESH, size=40), "xy", "fair", loads=0.1, search=False, window="5 us")
+    assert row["load_bound"] == pytest.approx(bound * plain["load_bound"])
+
+
+def test_a_note_says_that_events_are_kept():
+    events = {"events": [{"at": "1 us", "links": [[0, 1]], "factor": 0, "duration": "2 us"}]}
+    row = one_curve(scenario() | events, "xy", "fair", loads=0.3, search=False, window="50 us")
+    assert any("`events`" in note for note in row["notes"])

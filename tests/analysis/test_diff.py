@@ -204,3 +204,17 @@ def test_a_negligible_change_is_given_no_reason():
     assert difference.change_ns == pytest.approx(-0.16)
     assert difference.findings == ["Both runs took 4 ms, to within 0.16 ns."]
     assert "%" not in str(difference) and "critical path" not in str(difference)
+
+
+def test_run_explain_and_diff_give_the_latency_of_an_offered_load(cli, tmp_path):
+    """Under `ideal`, 1 kB takes 1 us to a neighbour at 1 GB/s, and half that at twice the bandwidth."""
+    step = {"kind": "traffic", "pattern": "neighbour", "size": 1000, "load": 0.1, "flows": 5}
+    for name, bandwidth in (("a", 1e9), ("b", 2e9)):
+        scenario = {"topology": {"kind": "ring", "n": 4, "bandwidth": bandwidth}, "sharing": "ideal"}
+        (tmp_path / "load.json").write_text(json.dumps(scenario | {"workload": [step]}))
+        text = cli("run", str(tmp_path / "load.json"), "-o", str(tmp_path / name))[1]
+    assert "mean 500 ns, p99 500 ns" in text
+    assert ng.explain(tmp_path / "a").findings[0].startswith("Latency at the offered load: mean 1 us, p99 1 us.")
+    difference = ng.diff(tmp_path / "a", tmp_path / "b")
+    assert difference.findings[0].endswith("mean 500 ns, p99 500 ns in B; mean 1 us, p99 1 us in A.")
+    assert "steps' spans over all ranks" in str(difference)

@@ -84,3 +84,34 @@ def test_a_replay_joins_a_rerouted_transfer_again(tmp_path):
     work = ng.Workload(triangle())
     read_workload(work, result.write(tmp_path / "out"))
     assert ng.simulate(work).makespan_ns == 2000
+
+
+def sprayed(src, dst, dead, at, **options):
+    """Transfers of 10,000 bytes, sprayed by load over four spines."""
+    graph = ng.topologies.leaf_spine(leaves=2, spines=4, hosts_per_leaf=4, bandwidth="1 GB/s", latency=0)
+    work = ng.Workload(with_events(graph, [{"at": at, "nodes": [f"spine{n}" for n in dead], "factor": 0}]))
+    work.send(src, dst, 10_000, **options)
+    return ng.explain(ng.simulate(work, ng.routing.spray(balance="load"), "fair", engine="simpy"))
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "dead", "options", "expected"),
+    [
+        ([0, 1, 2, 3], [4, 5, 6, 7], [1], {}, {"transmission": 10_000, "events": 2000}),  # 24,000 bytes on 3 spines
+        (0, 4, [1], {}, {"transmission": 10_000}),  # the other spines have room
+        ([0, 1], 4, [1], {}, {"transmission": 10_000, "contention": 10_000}),  # the host's link is the limit
+        ([0, 1], [4, 5], [1, 2, 3], {}, {"transmission": 10_000, "events": 6000}),  # 12,000 bytes on 1 spine
+        (0, 4, [1, 2, 3], {"max_rate": 5e8}, {"transmission": 20_000}),
+    ],
+)
+def test_a_dead_spine_costs_a_sprayed_transfer_what_it_would_gain_without(src, dst, dead, options, expected):
+    told = sprayed(src, dst, dead, "4 us", **options)
+    assert {part: time for part, time in parts(told).items() if abs(time) > 2} == pytest.approx(expected, abs=2)
+    assert "collisions" not in [cause["cause"] for cause in told.causes]
+    chain = next(bound for bound in told.bounds if bound["bound"] == "dependency_chain")
+    assert chain["time_ns"] == pytest.approx(expected["transmission"], abs=2)
+
+
+def test_a_note_tells_busy_from_utilization():
+    told = ng.explain(ng.simulate(sent(pair(), [event(100, 0, 500)])))
+    assert any("capacity that the events left it" in note for note in told.notes)

@@ -146,3 +146,20 @@ def test_the_command(cli):
     assert (code, "diameter" in out, "which is dead" in out) == (0, True, True)
     assert cli("inspect", ROOT / "scenarios/own_fabric.yaml")[0] == 0
     assert cli("inspect", "s.yaml", "--routing", "xy,yx")[0] == 2
+
+
+def test_the_busiest_link_is_the_same_in_the_headline_and_the_table():
+    """The slow link carries half of what the mean sender sends, and the fast one 1.5 times."""
+    graph = nx.DiGraph([(0, 1, {"bandwidth": 1e9}), (1, 0, {"bandwidth": 1e10})])
+    work = ng.Workload(graph)
+    work.send([0, 1], [1, 0], [1000, 3000])
+    text = " ".join(repr(ng.inspect(work)).split())
+    assert "busiest link's load 0.5 x" in text and "highest load 1.5, on 1 -> 0" in text
+
+
+def test_virtual_channels_without_classes_are_said_not_to_help():
+    def clockwise(graph, src, dst):
+        return [(src + hop) % 4 for hop in range((dst - src) % 4 + 1)]
+
+    found = ng.inspect(T.ring(4, bandwidth=1e9), clockwise, sharing={"kind": "wormhole", "vcs": 8})
+    assert "more `vcs` do not prevent it" in " ".join(repr(found).split())

@@ -22,7 +22,7 @@ def test_routing():
     small = scenario.with_values({"topology.shape": [4, 4]})
     xy, o1turn = ng.curve(small, ["xy", "o1turn"], **options).to_pylist()
     # `xy` puts three ranks' flows on one link, and `o1turn` halves that load.
-    assert (xy["bound"], o1turn["bound"]) == pytest.approx((1 / 3, 2 / 3))
+    assert (xy["load_bound"], o1turn["load_bound"]) == pytest.approx((1 / 3, 2 / 3))
     assert 0.9 / 3 < xy["saturation"] < 1.1 / 3 < o1turn["saturation"]
     # Four flits and two terminals. Off the diagonal, |x - y| averages 5/3 along each axis.
     assert xy["zero_load_ns"] == pytest.approx(4 + 2 * (2 + 10 / 3), rel=1e-3)

@@ -6,6 +6,7 @@ import networkx as nx
 import pytest
 
 import netgraph as ng
+from tests.engine.test_events import event, sent, triangle
 from tests.support import ROOT
 
 MS = 1e6
@@ -111,3 +112,21 @@ def test_two_runs_compared(answers):
         ("short", 5.55 * MS, None, None),
     ]
     answers("Two runs compared", expected, shared_link(), shared_link(bandwidth=4e9, names=("long", "brief")))
+
+
+@pytest.mark.parametrize("sharing", ["fair", "reserve"])
+def test_a_rerouted_transfer_counts_once_and_its_stall_is_not_contention(answers, sharing):
+    """1,000 bytes take 1,000 ns, and stand for 300 ns at a dead link."""
+    result = ng.simulate(sent(triangle(), [event(400, 0)], 300), sharing=sharing, interval="1 us")
+    answers("Time lost to contention", [("main", 0, 1300)], result)
+    answers("Slowdown by size", [(512, 1.3, 1.3)], result)
+
+
+def test_a_split_transfer_counts_once(answers):
+    """Two transfers of 4 MB, each over four spines, share the link into one host for 8 ms."""
+    work = ng.Workload(ng.topologies.leaf_spine(leaves=2, spines=4, hosts_per_leaf=4, bandwidth="1 GB/s", latency=0))
+    work.send([0, 1], 4, "4 MB")
+    result = ng.simulate(work, "spray", "fair", interval="1 ms")
+    answers("Time lost to contention", [("main", 8 * MS, 8 * MS)], result)
+    answers("Slowdown by size", [(2**21, 2, 2)], result)
+    answers("Which collective hurt which", [("main", None, "main", None, 8 * MS)], result)

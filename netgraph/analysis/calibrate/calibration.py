@@ -259,8 +259,9 @@ def _require_fit(sweeps: list[Sweep], fitted: Constants) -> None:
     overall, large = mean_errors(sweeps, [sweep.predicted(fitted) for sweep in sweeps])
     if (error := max(overall, large or 0)) > _FAILED_FIT:
         shapes = dict.fromkeys(f"{sweep.machine['nodes']} x {sweep.machine['gpus_per_node']}" for sweep in sweeps)
+        sizes = " from 64 MB up" if error > overall else ""
         raise InputError(
-            f"the best fit is {error:.0%} off{' from 64 MB up' * (error > overall)}, so these logs are not from "
+            f"the best fit is {error:.0%} off{sizes}, so these logs are not from "
             f"the machine described ({listed(shapes)} GPUs). Check `nic_bandwidth`, `nics_per_node` and `nvls`; if "
             "NVLink joins several hosts, give `nodes` and `gpus_per_node` for those domains"
         )

@@ -177,7 +177,9 @@ def structure_tables(rows: Sequence[Mapping[str, Any]]) -> list[Rows]:
     table = [["topology", "ranks", "links", "switch ports", "bisection"]]
     for name, row in compared.items():
         ports = f"{row['switch_ports']:,}" if has_switches else ""
-        bisection = "at most " * row["bisection_is_estimate"] + format_rate(row["bisection_bandwidth"])
+        bisection = format_rate(row["bisection_bandwidth"])
+        if row["bisection_is_estimate"]:
+            bisection = f"at most {bisection}"
         table.append([name, f"{row['ranks']:,}", f"{row['links']:,}", ports, bisection])
     return [without_empty_columns(table)] if compared else []
 
@@ -189,7 +191,7 @@ def unlike_topologies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     if len(set(ranks.values())) > 1:
         counts = listed(f"{count:,} in {name}" for name, count in ranks.items())
         notes.append(f"The topologies differ in their ranks ({counts}), so a step on all ranks is not the same work.")
-    rates = {row["topology"]: row["link_rate"] for row in rows if row["link_rate"]}
+    rates = {row["topology"]: row["link_bandwidth"] for row in rows if row["link_bandwidth"]}
     if len({f"{rate:.6g}" for rate in rates.values()}) > 1:
         each = listed(f"{format_rate(rate)} in {name}" for name, rate in rates.items())
         notes.append(f"A load of 1 is one link of each topology ({each}); to offer them the same, give loads as rates.")

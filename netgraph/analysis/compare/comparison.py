@@ -47,7 +47,7 @@ SCHEMA = pa.schema(
     | dict.fromkeys(["busiest_link_bytes", "flows", "bytes", "seeds"], pa.int64())
     | {"error": pa.string(), "topology": pa.string()}
     | STRUCTURE
-    | dict.fromkeys([*_CROSSING, "load", "accepted", "link_rate"], pa.float64())
+    | dict.fromkeys([*_CROSSING, "load", "accepted", "link_bandwidth"], pa.float64())
 )
 
 _QUICK_OPTIMAL_WORK = 600_000_000  # work for the linear program: a few seconds
@@ -93,13 +93,13 @@ def _cells(row: dict[str, Any], loaded: bool) -> dict[str, str]:
     if loaded:
         cells |= {"mean latency": time["mean_crossing_ns"], "p99 latency": time["p99_crossing_ns"]}
         cells |= {"offered": f"{row['load']:.3g}", "accepted": f"{row['accepted']:.3g}"}
-        cells |= {"mean with self": time["mean_flow_ns"] * some_stay, "hops": hops}
+        cells |= {"mean with flows to self": time["mean_flow_ns"] if some_stay else "", "hops": hops}
     else:
         cells |= {
             "makespan": time["makespan_ns"],
             "over seeds": spread(time["makespan_min_ns"], time["makespan_max_ns"]),
             "mean flow": time["mean_flow_ns"],
-            "mean crossing": time["mean_crossing_ns"] * some_stay,
+            "mean crossing": time["mean_crossing_ns"] if some_stay else "",
             "p99 flow": time["p99_flow_ns"],
             "hops": hops,
             "busiest link": f"{format_bytes(row['busiest_link_bytes'])}, {time['resource_bound_ns']}",

@@ -8,6 +8,8 @@ import numpy as np
 from netgraph.analysis.trace_view import numbers_of
 from netgraph.arrays import Array
 from netgraph.trace.result import Result
+from netgraph.trace.summary import is_offered_load, loaded_steps
+from netgraph.units import format_ns
 
 
 class Transfers(NamedTuple):
@@ -67,6 +69,13 @@ def flow_statistics(result: Result, crossing: bool = False) -> dict[str, float |
     return mean_and_p99(taken) | {"mean_hops": hops / len(taken) if len(taken) else None} | others
 
 
+def latency_text(result: Result) -> str:
+    """Such as "mean 40 ns, p99 95 ns", of the flows that use a link. Empty if none does."""
+    found = flow_statistics(result, crossing=True)
+    mean, p99 = found["mean_crossing_ns"], found["p99_crossing_ns"]
+    return "" if mean is None or p99 is None else f"mean {format_ns(mean)}, p99 {format_ns(p99)}"
+
+
 def mean_and_p99(times: Array, what: str = "flow") -> dict[str, float | None]:
     """`times` may be reordered."""
     if not len(times):
@@ -76,14 +85,14 @@ def mean_and_p99(times: Array, what: str = "flow") -> dict[str, float | None]:
 
 
 def offered_and_accepted(result: Result, gradually: bool) -> dict[str, float | None]:
-    """`load`, `accepted` and `link_rate`, or None unless all the flows are traffic at an offered load.
+    """`load`, `accepted` and `link_bandwidth`, or None unless all the flows are traffic at an offered load.
 
     `accepted` is the load times the share of what is offered that is delivered as fast, after a quarter for warm-up.
     """
     summary = result.summary()
-    steps = [step for step in summary["steps"].values() if {"load", "rate", "duration_ns"} <= step.keys()]
-    if not any(step["bytes"] for step in steps) or sum(step["flows"] for step in steps) < summary["flows"]:
-        return dict.fromkeys(["load", "accepted", "link_rate"])
+    steps = loaded_steps(summary)
+    if not is_offered_load(summary):
+        return dict.fromkeys(["load", "accepted", "link_bandwidth"])
     span = max(step["ready_ns"] + step["duration_ns"] for step in steps) - min(step["ready_ns"] for step in steps)
     load = sum(step["load"] * round(step["duration_ns"] / span, 9) for step in steps)
     flows = transfers_of(result)
@@ -93,4 +102,4 @@ def offered_and_accepted(result: Result, gradually: bool) -> dict[str, float | N
     lag = (flows.finish_ns - flows.ready_ns)[flows.ready_ns <= np.percentile(flows.ready_ns, 1)].mean()
     offered = flows.size[flows.ready_ns >= begin].sum()
     share = flows.delivered(begin + lag, last + lag, gradually) / offered if offered else 1.0
-    return {"load": load, "accepted": float(load * share), "link_rate": steps[0]["rate"] / steps[0]["load"]}
+    return {"load": load, "accepted": float(load * share), "link_bandwidth": steps[0]["rate"] / steps[0]["load"]}

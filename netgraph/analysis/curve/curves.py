@@ -93,7 +93,7 @@ def curve(
     Returns
     -------
     pyarrow.Table
-        A row for each curve, with `routing`, `zero_load_ns`, `saturation`, `bound` and a list of `points`;
+        A row for each curve, with `routing`, `zero_load_ns`, `saturation`, `load_bound` and a list of `points`;
         docs/guides/comparing.md lists the columns. A policy that fails or deadlocks has the reason in `error`.
 
     Notes
@@ -106,7 +106,8 @@ def curve(
     default window it is capped at the bound.
 
     The bound is the load that fills the busiest resource. It is null for a policy that adapts or whose paths can only
-    be sampled, and for uniform traffic among more than 1,024 ranks.
+    be sampled, and for uniform traffic among more than 1,024 ranks. It counts packets' headers and their padding to
+    whole flits, from a sample if sizes vary.
 
     Accepted throughput is what arrives during the window. Under `fair`, a flow's bytes count evenly over its life.
 
@@ -123,7 +124,7 @@ def curve(
     >>> step = {"kind": "traffic", "pattern": "neighbour", "size": "1 kB"}
     >>> scenario = {"topology": {"kind": "ring", "n": 4, "bandwidth": "1 GB/s"}, "workload": [step]}
     >>> (row,) = ng.curve(scenario, "xy", "hop", seeds=1, workers=1).to_pylist()
-    >>> row["zero_load_ns"], round(row["saturation"], 1), row["bound"]
+    >>> row["zero_load_ns"], round(row["saturation"], 1), row["load_bound"]
     (1000.0, 0.8, 1.0)
     """
     if isinstance(scenario, Workload):
@@ -180,7 +181,7 @@ class _Curve:
 
     @property
     def expected_runs(self) -> int:
-        return 1 + len(self.method.seeds) * (len(self.loads) + searching.MOST_LOADS * self.method.search)
+        return 1 + len(self.method.seeds) * (len(self.loads) + (searching.MOST_LOADS if self.method.search else 0))
 
     def rounds(self) -> Rounds:
         (zero,) = yield [self._job(at_zero_load, self.method.seeds[0])]
@@ -188,7 +189,7 @@ class _Curve:
             self.error = zero["error"]
             return
         self.zero, most = zero, self.offer.highest_load
-        rising = searching.rising_loads(zero["bound"], zero["guess"], min(most, 1.5 * zero["injection_limit"]))
+        rising = searching.rising_loads(zero["load_bound"], zero["guess"], min(most, 1.5 * zero["injection_limit"]))
         yield from self._run(self.loads)
         while self.method.search and self.model.contends and not self.error:
             load = searching.next_load(self._slowdowns(), self._medians("accepted"), rising)
@@ -234,8 +235,8 @@ class _Curve:
             | found
             | {
                 "zero_load_ns": self.zero.get("zero_load_ns"),
-                "bound": self.zero.get("bound"),
-                "link_rate": self.offer.link_rate,
+                "load_bound": self.zero.get("load_bound"),
+                "link_bandwidth": self.offer.link_bandwidth,
                 "seeds": len(self.method.seeds),
                 "runs": 1 + len(self.runs),
                 "points": [self._point(load) for load in sorted(self.runs) if load in self.loads or not self.loads],
@@ -258,7 +259,7 @@ class _Curve:
             min(one or load for one in (load, *by_seed)),
             max(one or max(self.runs) for one in (load, *by_seed)),
         ]
-        bound = self.zero["bound"] or math.inf
+        bound = self.zero["load_bound"] or math.inf
         if self.method.window is None:  # which stands for an endless one
             found = [min(one, bound) for one in found]
         if load > 1.1 * found[0]:

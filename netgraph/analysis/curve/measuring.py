@@ -10,6 +10,7 @@ import numpy as np
 from netgraph.analysis.compare.flow_times import mean_and_p99, transfers_of
 from netgraph.arrays import Array, distinct_pairs
 from netgraph.engine.models import SharingModel
+from netgraph.engine.models.router import Router
 from netgraph.engine.simulate import simulate_on_fabric
 from netgraph.errors import InputError
 from netgraph.ops.columns import NONE, TRANSFER, WAIT
@@ -30,6 +31,12 @@ from netgraph.workloads.traffic.sizes import Sizes, sizes_of
 
 _MOST_PAIRS = 2**20  # for which channel loads are worked out
 _ZERO_LOAD_FLOWS = 2**14
+_SIZE_SAMPLES = 2**18
+
+_EVENTS_NOTE = (
+    "Every run has the fabric's `events`, timed from the start of its warm-up, so the figures depend on `warmup` and "
+    "`window`. The zero-load run has them too, but `load_bound` ignores them."
+)
 
 # The default window. At 500 times the zero-load latency, an overload of about 2% triples the mean latency.
 _WINDOW, _LEAST_WINDOW = 500, 12  # in zero-load latencies
@@ -43,16 +50,16 @@ class Traffic(NamedTuple):
     pairs: Pairs
     sizes: Sizes
     clock: Quantity | None
-    link_rate: float  # the bytes per second of a load of 1
+    link_bandwidth: float  # the bytes per second of a load of 1
 
     @property
     def highest_load(self) -> float:
         """On a clock, a rank starts at most one flow at each tick."""
-        return math.inf if self.clock is None else self.sizes.mean * PS_PER_S / to_ps(self.clock) / self.link_rate
+        return math.inf if self.clock is None else self.sizes.mean * PS_PER_S / to_ps(self.clock) / self.link_bandwidth
 
     def bytes_per_ns(self, load: float) -> float:
         """What all the senders offer together."""
-        return load * self.link_rate / 1e9 * float(self.pairs.weights.sum())
+        return load * self.link_bandwidth / 1e9 * float(self.pairs.weights.sum())
 
 
 class Timing(NamedTuple):
@@ -128,7 +135,23 @@ def _utilization(offer: Traffic, strategy: Strategy, seed: int) -> Array | None:
     if routed.any():
         src, dst, pair = distinct_pairs(src[routed], dst[routed])
         loads.spread(strategy, Demand.of_pairs(src, dst, np.bincount(pair, rates[routed]), seed))
-    return loads.resources / fabric.capacity * offer.link_rate if loads.exact else None
+    return loads.resources / fabric.capacity * offer.link_bandwidth if loads.exact else None
+
+
+def _overhead(sizes: Sizes, model: SharingModel) -> float:
+    """The bytes on a link for each byte of payload, with packets' headers or their padding to whole flits."""
+    size = sizes.draw(np.random.default_rng(0), _SIZE_SAMPLES)
+    if model.router:
+        return float(model.router.flit * _flits(size, model.router).sum() / size.sum())
+    if model.transport.mtu is not None:
+        return float(np.average(model.transport.packet_columns(size, np.ones(len(size)))["overhead"], weights=size))
+    return 1.0
+
+
+def _flits(size: Array, router: Router) -> Array:
+    if not router.packet:
+        return np.ceil(size / router.flit)
+    return size // router.packet * math.ceil(router.packet / router.flit) + np.ceil(size % router.packet / router.flit)
 
 
 def at_zero_load(offer: Traffic, strategy: Strategy, model: SharingModel, engine: str, seed: int) -> dict[str, Any]:
@@ -139,7 +162,7 @@ def at_zero_load(offer: Traffic, strategy: Strategy, model: SharingModel, engine
     sizes = offer.sizes.draw(rng, len(src))
     sizes = np.rint(sizes * (offer.sizes.mean / (np.average(sizes, weights=rates) or 1)))  # their mean made exact
     # A pause after each flow lets the last of its channels come free.
-    pause = round(min(8 * offer.sizes.mean / offer.link_rate, 1) * PS_PER_S)
+    pause = round(min(8 * offer.sizes.mean / offer.link_bandwidth, 1) * PS_PER_S)
     in_turn: dict[str, Any] = {
         "kind": (TRANSFER, WAIT),
         "src": (src, NONE),
@@ -153,14 +176,15 @@ def at_zero_load(offer: Traffic, strategy: Strategy, model: SharingModel, engine
     flows, summary = transfers_of(result), result.summary()
     if not (crossing := flows.hops > 0).any() or not summary["resource_bound_ns"]:
         raise InputError("no flow of the traffic crosses a link")
-    bound, fabric = channel_load_bound(offer, strategy), work.fabric
+    bound, fabric, overhead = channel_load_bound(offer, strategy), work.fabric, _overhead(offer.sizes, model)
     can_send = np.bincount(fabric.link_src, fabric.bandwidth * fabric.lanes, len(fabric.labels))[offer.pairs.src].sum()
     crossing_share = rates[crossing].sum() / rates.sum()
+    sampled_bound = summary["bytes"] / summary["resource_bound_ns"] / offer.bytes_per_ns(1)
     return {
         "zero_load_ns": float(np.average((flows.finish_ns - flows.ready_ns)[crossing], weights=rates[crossing])),
         "engine": summary["engine"],
-        "bound": bound,
-        "guess": bound or summary["bytes"] / summary["resource_bound_ns"] / offer.bytes_per_ns(1),
+        "load_bound": None if bound is None else bound / overhead,
+        "guess": bound / overhead if bound else sampled_bound,
         "injection_limit": float(can_send / 1e9 / crossing_share / offer.bytes_per_ns(1)),
         "notes": [result.general_notes.get(note, note) for note in summary["notes"]],
     }
@@ -182,14 +206,16 @@ def at_load(
     work, duration = offer.work.copy(), round(sum(timing) * PS_PER_NS) / PS_PER_S
     rng = np.random.default_rng([seed, 1])  # apart from the routing's draws, which start from `seed` alone
     with work.step("traffic"):
-        arrivals(work, offer.pairs, offer.sizes, load * offer.link_rate, 1, duration, offer.clock, rng)
+        arrivals(work, offer.pairs, offer.sizes, load * offer.link_bandwidth, 1, duration, offer.clock, rng)
     result = simulate_on_fabric(work, strategy, model.spec, engine, seed)
     flows, begin, end = transfers_of(result), timing.warmup, timing.warmup + timing.window
     measured = (flows.ready_ns >= begin) & (flows.ready_ns < end) & (flows.hops > 0)
     if not measured.any():
         raise InputError("no flow was created in the `window`; make it longer")
+    summary = result.summary()
+    notes = [result.general_notes.get(note, note) for note in summary["notes"]]
     return mean_and_p99((flows.finish_ns - flows.ready_ns)[measured]) | {
         "accepted": flows.delivered(begin, end, model.shares_bandwidth) / timing.window / offer.bytes_per_ns(1),
         "flows": int(measured.sum()),
-        "notes": [result.general_notes.get(note, note) for note in result.summary()["notes"]],
+        "notes": [*notes, _EVENTS_NOTE] if summary.get("events") else notes,
     }

@@ -15,7 +15,7 @@ _POINT = ("load", "accepted", "mean_flow_ns", "p99_flow_ns", "mean_flow_min_ns",
 SCHEMA = pa.schema(
     dict.fromkeys(["routing", "sharing", "topology"], pa.string())
     | dict.fromkeys(
-        ["zero_load_ns", "saturation", "saturation_min", "saturation_max", "bound", "link_rate"], pa.float64()
+        ["zero_load_ns", "saturation", "saturation_min", "saturation_max", "load_bound", "link_bandwidth"], pa.float64()
     )
     | {"points": pa.list_(pa.struct(dict.fromkeys(_POINT, pa.float64()) | {"flows": pa.int64()}))}
     | dict.fromkeys(["seeds", "runs"], pa.int64())
@@ -68,6 +68,6 @@ def _summary_cells(row: Mapping[str, Any]) -> dict[str, str]:
         "zero-load latency": format_ns(row["zero_load_ns"]) if row["zero_load_ns"] else "",
         "saturation": f"{load:.3g}" if load else "failed" if row["error"] else "",
         "over seeds": spread(f"{row['saturation_min']:.3g}", f"{row['saturation_max']:.3g}") if load else "",
-        "bound": f"{row['bound']:.3g}" if row["bound"] else "",
-        "from each rank": format_rate(load * row["link_rate"]) if load else "",
+        "load bound": f"{row['load_bound']:.3g}" if row["load_bound"] else "",
+        "a rank's rate at saturation": format_rate(load * row["link_bandwidth"]) if load else "",
     }

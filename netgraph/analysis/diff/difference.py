@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from netgraph.analysis.compare.flow_times import latency_text
 from netgraph.analysis.diff import measures, render
 from netgraph.analysis.diff.measures import Measures
 from netgraph.analysis.diff.settings import changed_settings
@@ -15,6 +16,7 @@ from netgraph.analysis.trace_view import TraceView
 from netgraph.errors import context
 from netgraph.files import PathLike
 from netgraph.trace.result import Result
+from netgraph.trace.summary import is_offered_load
 from netgraph.units import format_ns
 
 Entries: TypeAlias = list[dict[str, Any]]
@@ -133,6 +135,10 @@ def diff(a: Result | PathLike, b: Result | PathLike) -> Difference:
     )
     matched = {key: len(ours.keys() & theirs.keys()) for key, (ours, theirs) in measured.items()}
     difference.findings = render.findings(vars(difference))
+    if is_offered_load(first.summary) and is_offered_load(second.summary):
+        before, after = latency_text(first.result), latency_text(second.result)
+        if before and after:
+            difference.findings = render.latency_findings(vars(difference), before, after)
     difference.notes = render.notes(vars(difference), matched, earlier)
     return difference
 

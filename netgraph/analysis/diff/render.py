@@ -23,7 +23,7 @@ class Section(NamedTuple):
 SECTIONS = {
     "critical_path": Section("critical path", "The changes sum to that of the makespan."),
     "path_steps": Section("steps on the path", "The time of each step's own ops on the critical path."),
-    "steps": Section("steps", "From ready to finish, inner steps included."),
+    "steps": Section("steps", "From its first op on any rank to its last, gaps and inner steps included."),
     "flow_times": Section("mean flow time", "From ready to finish, over each step's own flows."),
     "collectives": Section("collectives", "The time during which any of that kind in that step was under way."),
     "link_classes": Section("link classes", "The busy time of each class's busiest link, and the bytes of them all."),
@@ -65,6 +65,12 @@ def visible_changes(figures: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 def findings(figures: dict[str, Any]) -> list[str]:
     return [*_makespan_findings(figures), *_flow_time_finding(figures["flow_times"])]
+
+
+def latency_findings(figures: dict[str, Any], a: str, b: str) -> list[str]:
+    """For traffic at an offered load, whose critical path is mostly the wait for the last flow to be created."""
+    ends = f"The last flow arrived at {format_ns(figures['b_ns'])} in B and {format_ns(figures['a_ns'])} in A."
+    return [f"Latency at the offered load, of the flows that use a link: {b} in B; {a} in A.", ends]
 
 
 def _makespan_findings(figures: dict[str, Any]) -> list[str]:
@@ -192,7 +198,8 @@ def folders(figures: dict[str, Any]) -> Rows:
 
 
 def _changes_tables(figures: dict[str, Any]) -> list[Rows]:
-    visible = {section.title: visible_changes(figures, key) for key, section in SECTIONS.items()}
+    titles = {key: section.title for key, section in SECTIONS.items()} | {"steps": "steps' spans over all ranks"}
+    visible = {title: visible_changes(figures, key) for key, title in titles.items()}
     return [changes_table(title, entries) for title, entries in visible.items() if entries]
 
 

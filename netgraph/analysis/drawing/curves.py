@@ -36,12 +36,12 @@ def load_curves(study: Study, y: str, where: Where) -> Figure:
 def draw_curves(axes: Axes, rows: list[Row], y: str) -> list[Any]:
     """Draw the rows of a curve's table, and give the keys of a legend."""
     drawn = [row for row in rows if row["points"]]
-    in_rates = len({f"{row['link_rate']:.6g}" for row in rows}) > 1  # then loads are not comparable
+    in_rates = len({f"{row['link_bandwidth']:.6g}" for row in rows}) > 1  # then loads are not comparable
     top = _top_latency(drawn, y) if y != "accepted" else 0
     scale, unit = time_unit(top)
     keys: list[Any] = []
     for index, (name, row) in enumerate(zip(curve_names(rows), rows, strict=True)):
-        colour, per_load = COLOURS[index % len(COLOURS)], row["link_rate"] / 1e9 if in_rates else 1
+        colour, per_load = COLOURS[index % len(COLOURS)], row["link_bandwidth"] / 1e9 if in_rates else 1
         look: dict[str, Any] = {"color": colour, "marker": MARKERS[index % len(MARKERS)], "ms": 3}
         outcome = " (failed)" if row["error"] else ""
         keys.append(Line2D([], [], label=f" {label(name, 60)}{outcome}", **look))
@@ -52,13 +52,13 @@ def draw_curves(axes: Axes, rows: list[Row], y: str) -> list[Any]:
             axes.fill_between(loads, *spread, color=colour, alpha=0.18, linewidth=0)  # type: ignore[arg-type]
             loads, values = [0, *loads], [row["zero_load_ns"] / scale, *values]
         axes.plot(loads, values, **look)
-        if row["bound"]:
+        if row["load_bound"]:
             line = axes.axhline if y == "accepted" else axes.axvline
-            line(row["bound"] * per_load, color=colour, linestyle=(2 * index, (2, 3)), linewidth=1)
+            line(row["load_bound"] * per_load, color=colour, linestyle=(2 * index, (2, 3)), linewidth=1)
         if row["saturation"] and y == "mean_flow_ns":
             at = row["saturation"] * per_load, SATURATED * row["zero_load_ns"] / scale
             axes.plot(*at, "o", ms=7, mfc="none", mec=colour)
-    if any(row["bound"] for row in rows):
+    if any(row["load_bound"] for row in rows):
         keys.append(Line2D([], [], color="#555555", linestyle=(0, (2, 3)), linewidth=1, label="channel-load bound"))
     if y == "mean_flow_ns" and any(row["saturation"] for row in rows):
         keys.append(Line2D([], [], marker="o", ms=7, mfc="none", mec="#555555", ls="none", label="saturation"))
@@ -83,5 +83,7 @@ def _top_latency(rows: list[Row], y: str) -> float:
 
 def _last_load(rows: list[Row], in_rates: bool) -> float:
     """A little past the last saturation load or bound. The search may have gone far beyond."""
-    ends = [max(row["saturation"] or row["points"][-1]["load"], row["bound"] or 0) for row in rows]
-    return 1.15 * max(end * (row["link_rate"] / 1e9 if in_rates else 1) for end, row in zip(ends, rows, strict=True))
+    ends = [max(row["saturation"] or row["points"][-1]["load"], row["load_bound"] or 0) for row in rows]
+    return 1.15 * max(
+        end * (row["link_bandwidth"] / 1e9 if in_rates else 1) for end, row in zip(ends, rows, strict=True)
+    )

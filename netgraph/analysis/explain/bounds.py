@@ -34,7 +34,7 @@ def _longest_chain(trace: TraceView, path: Array) -> tuple[float, str]:
     """The latest finish without contention, along the one dependency that the trace keeps of each."""
     if not len(trace.op):
         return 0.0, ""
-    total = trace.finish - trace.contention - np.where(trace.after == NONE, 0, trace.ready)
+    total = trace.finish - trace.contention + trace.behind_own_parts - np.where(trace.after == NONE, 0, trace.ready)
     if len(trace.changes.time):  # at another time, a flow might have missed the events
         total -= trace.lost_to_events[0]
     back = trace.after.copy()

@@ -27,6 +27,8 @@ def critical_path(trace: TraceView, last: int | None = None) -> CriticalPath:
     """Follow `after_op_id` back from the row `last`, by default the one that finished last."""
     if last is None:
         last = int(trace.finish.argmax()) if len(trace.op) else NONE
+    if last in trace.balanced:
+        last = int(trace.last_row[trace.op[last]])
     found, after, row = array("i"), trace.after.data, last
     while row != NONE:  # each step needs the one before, so there is nothing to vectorise
         found.append(row)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from netgraph.aliases import RoutingSpec
+from netgraph.analysis.compare.flow_times import latency_text
 from netgraph.analysis.explain import render
 from netgraph.analysis.explain.attribution import Charges, run_charges
 from netgraph.analysis.explain.bounds import lower_bounds
@@ -26,6 +27,7 @@ from netgraph.ops.columns import NONE
 from netgraph.ops.workload import Workload
 from netgraph.scenario import ScenarioLike
 from netgraph.trace.result import Result
+from netgraph.trace.summary import is_offered_load
 from netgraph.units import PS_PER_NS, format_ns
 
 Entries: TypeAlias = list[dict[str, Any]]
@@ -136,9 +138,12 @@ def explain(
     - Under `wormhole` the rule is that of `fair`, at the link where the flow waited. If back-pressure reached it from a
       clearly busier link ahead, that link is taken instead.
 
-    The upper bound on a neighbour's cost is the contention on the delayed step's path, less what flows that start
+    A neighbour's cost is estimated as the contention on the delayed step's path, less what flows that start
     together cost each other under `fair`. It is never more than that step's time beyond what its own bytes need on its
     busiest link.
+
+    Events cost a transfer that is sprayed by load the mean time for which its paths were out, unless its `max_rate` or
+    a link that all its paths take would have held it back anyway. Paths that it never used are not counted.
 
     Past 2 million places in queues, or 5 million flow-hops under `fair`, the delays over all ops are divided among
     steps by a sample, and a note says so. The critical path is never sampled.
@@ -185,7 +190,7 @@ def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Evi
         link_classes=_classes(trace, evidence.by_link),
         nodes=_nodes(trace, path),
         steps=_steps(trace, path),
-        delays=_delays(trace, path, evidence.charges, all_ops),
+        delays=_delays(trace, evidence.charges, all_ops),
         what_if=[],
         notes=_notes(evidence, is_sampled),
         causes=[
@@ -196,6 +201,8 @@ def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Evi
         stalls=stall_entries(trace, _MOST),
     )
     explanation.findings = render.findings(vars(explanation), causes)
+    if is_offered_load(trace.summary) and (latency := latency_text(trace.result)):
+        explanation.findings[0] = f"Latency at the offered load: {latency}. {explanation.findings[0]}"
     return explanation, evidence
 
 
@@ -206,6 +213,11 @@ def _notes(evidence: Evidence, is_sampled: bool) -> list[str]:
     if not trace.sharing.contends and summary["resource_bound_ns"] > 1.001 * trace.makespan_ns:
         needs = f"{summary['busiest_resource']} alone would need {format_ns(summary['resource_bound_ns'])}"
         notes.append(f"Under `{summary['sharing']}` flows never meet. Under any other model {needs}.")
+    if evidence.bandwidth_time[trace.changes.link].any():
+        notes.append(
+            "A link's `busy` is the least time that it needs for its bytes, as a share of the whole run. Its "
+            "`utilization` in the trace is a share of the capacity that the events left it."
+        )
     if is_sampled:
         notes.append("Who delayed whom is estimated from a sample for the ops off the critical path.")
     if (trace.requested[path.rows] - trace.ready[path.rows]).sum() > matters and not trace.records("extra_latency_ns"):
@@ -298,7 +310,7 @@ def _steps(trace: TraceView, path: CriticalPath) -> Entries:
     return [{"step": trace.step_names[step]} | times for step, times in ranked]
 
 
-def _delays(trace: TraceView, path: CriticalPath, on_path: Charges, all_ops: Charges) -> Entries:
+def _delays(trace: TraceView, on_path: Charges, all_ops: Charges) -> Entries:
     """Contention by (step, the step to blame). Half the list is kept for what one step did to another."""
     victim, by, link, time = map(np.concatenate, zip(on_path, all_ops, strict=True))
     steps, culprits, pair = distinct_pairs(trace.step[victim], by + 1)
@@ -317,12 +329,9 @@ def _delays(trace: TraceView, path: CriticalPath, on_path: Charges, all_ops: Cha
             where = f"node {trace.links.names[np.bincount(trace.node[victim[rows]], time[rows]).argmax()]}"
         else:
             where = trace.links.resource_label(worst)
-        # A flow that was held up may in turn hold up others, so all the contention of other steps' ops might go.
-        is_own = steps[one] == culprits[one] - 1
-        at_most = trace.contention[path.rows][is_own | (trace.step[path.rows] != culprits[one] - 1)].sum()
         entries.append(
             {"step": trace.step_names[steps[one]], "by": trace.step_names[culprits[one] - 1] if culprits[one] else None}
             | {"time_ns": float(path_ns[one]), "all_ops_ns": float(all_ns[one]), "where": where}
-            | {"is_estimate": True, "upper_bound_ns": int(at_most) / PS_PER_NS}
+            | {"is_estimate": True}
         )
     return entries

@@ -165,8 +165,13 @@ def _text(found: Inspection) -> str:
 
 def _route_rows(found: Inspection) -> Rows:
     traffic = "the workload" if found["traffic"] == "workload" else "uniform traffic"
-    load = f"{found['max_load']:.5g} x what a node sends, under {traffic}"
+    busiest, highest = _by_busy_time(found)[:1], found["max_load"]
+    own = busiest[0]["load"] if busiest else highest
+    load = f"{own:.5g} x what a node sends, under {traffic}"
     rows = [["busiest link's load", f"{load} (an estimate)" if found["max_load_is_estimate"] else load]]
+    if f"{own:.5g}" != f"{highest:.5g}":
+        link = max(found["link_loads"], key=lambda link: link["load"])
+        rows.append(["highest load", f"{highest:.5g}, on {link['src']} -> {link['dst']}, which needs less time for it"])
     if found["traffic"] == "workload":
         rows.append(["time at least", f"{format_ns(found['resource_bound_ns'])}, for the busiest resource"])
     classes = found["virtual_channels"] or 1
@@ -174,18 +179,24 @@ def _route_rows(found: Inspection) -> Rows:
     verdict = f"none: the routes are deadlock-free{channels}"
     if found["deadlock"]:
         cycle = " -> ".join(found["deadlock_cycle"])
-        verdict = f"possible{channels or ' without virtual channels'}, round the cycle {cycle}"
-        verdict += "" if found["virtual_channels"] else " (`--sharing wormhole` judges it with classes)"
+        verdict = f"possible{channels or ' without virtual-channel classes'}, round the cycle {cycle}"
+        if not found["virtual_channels"]:
+            verdict += " (`--sharing wormhole` judges it with classes)"
+        elif classes == 1:
+            verdict += " (the policy has one class, so more `vcs` do not prevent it)"
     elif found["deadlock_is_estimate"]:
         verdict = f"no cycle among a sample of the routes{channels}"
     return [*rows, ["deadlock", verdict]]
 
 
+def _by_busy_time(found: Inspection) -> list[dict[str, Any]]:
+    """Times are rounded, so that equally busy links stay in order of id."""
+    return sorted(found["link_loads"], key=lambda link: -float(f"{link['resource_bound_ns']:.9g}"))
+
+
 def _busiest_links(found: Inspection) -> Rows:
     rows = [["busiest links", "load", "bytes", "busy for"]]
-    # Rounded, so that equally busy links stay in order of id.
-    ranked = sorted(found["link_loads"], key=lambda link: -float(f"{link['resource_bound_ns']:.9g}"))
-    for link in ranked[:_BUSIEST_LINKS]:
+    for link in _by_busy_time(found)[:_BUSIEST_LINKS]:
         if link["bytes"]:
             amounts = format_bytes(link["bytes"]), format_ns(link["resource_bound_ns"])
             rows.append([f"{link['src']} -> {link['dst']}", f"{link['load']:.5g}", *amounts])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from netgraph.analysis.capacity_events import links_label
-from netgraph.analysis.explain.evidence import Cause, Evidence
+from netgraph.analysis.explain.evidence import NOTICEABLE, Cause, Evidence
 from netgraph.analysis.trace_view import TraceView, largest
 from netgraph.text import counted
 from netgraph.topologies.capacity_over_time import spells
@@ -28,6 +28,8 @@ def events(evidence: Evidence) -> Cause | None:
         flow = "op {op_id} of step {step}, from {src} to {dst}".format(**longest[0])
         text += f"; {counted(stalled, 'transfer')} stalled" + (f" and {rerouted:,} rerouted" if rerouted else "")
         text += f", the longest for {format_ns(longest[0]['stalled_ns'])} ({flow})"
+    if not costly and path.parts["contention"].sum() > NOTICEABLE * trace.end:
+        text += ". They may have added to its contention by moving traffic; `--what-if` measures that"
     return Cause("events", subject, time, f"{text}.")
 
 

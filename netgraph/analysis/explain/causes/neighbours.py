@@ -1,4 +1,4 @@
-"""One step that held up another, and the most that removing it could gain."""
+"""One step that held up another, and an estimate of the most that removing it could gain."""
 
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def _told(evidence: Evidence, delays: list[Delay], names: list[str]) -> Cause:
 
     def sentence(delay: Delay) -> str:
         time = format_ns(delay.at_most / PS_PER_NS)
-        return f"Step {names[delay.culprit]} delayed step {names[delay.victim]} by at most {time}"
+        return f"Step {names[delay.culprit]} delayed step {names[delay.victim]} by up to an estimated {time}"
 
     first, *others = delays
     where = "at compute units" if first.link == NONE else f"on the {evidence.peers.class_title(first.link)}"
@@ -97,7 +97,10 @@ def _avoidable_contention(trace: TraceView, path: CriticalPath, is_culprit: Arra
     A flow that was held up may in turn hold up others of its own step, so all of the contention may go. But where
     flows share links, those of a step that start together will still do so.
     """
-    lost = np.where(is_culprit[path.rows], 0, trace.contention[path.rows])
+    lost = trace.contention[path.rows]
+    if "events" in path.parts:  # these lost their time by sharing the paths that were left
+        lost = lost + np.where(np.isin(path.rows, trace.balanced), path.parts["events"], 0)
+    lost = np.where(is_culprit[path.rows], 0, lost)
     flows = (path.rows < trace.flows) & (lost > 0)
     if not trace.sharing.shares_bandwidth or not flows.any():
         return float(lost.sum())

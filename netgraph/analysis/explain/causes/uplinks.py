@@ -13,7 +13,9 @@ import numpy as np
 from netgraph.analysis.explain.evidence import NOTICEABLE, Cause, Evidence
 from netgraph.analysis.explain.occupancy import Crossings, busy_times
 from netgraph.analysis.explain.peers import Peers
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
+from netgraph.topologies.capacity_over_time import lost_times
 
 _SAMPLES = 64  # flows of the path, drawn by the time that they lost
 _OVERSUBSCRIBED = 1.05  # a switch's capacity from below over that onwards
@@ -34,6 +36,8 @@ def collisions(evidence: Evidence) -> Cause | None:
         return None
     where, link = _mainly(evidence, losses)
     advice = "`balance: load`" if routing.startswith("spray") else "`spray` or adaptive routing"
+    if evidence.trace.sprays_by_load:
+        advice = "a larger `k`, for more paths"
     title = "Hash collisions" if routing.startswith(_HASHING) else "Collisions"
     text = f"{title} cost an estimated {evidence.cost(time)}{where}: routing `{routing}` puts several flows on one of"
     text += f" the {evidence.peers.class_title(link)} while others as good have room. Try {advice}."
@@ -84,9 +88,19 @@ def _losses(evidence: Evidence) -> tuple[list[Loss], list[Loss]]:
             link = max(narrow, key=even.__getitem__)
             oversubscribed.append(Loss(place, link, scale * (np.clip(even[link], needed, took) - needed)))
         if avoidable := [link for link in own if _could_spread(evidence, link)]:
-            link, spread = max(avoidable, key=times.__getitem__), max(needed, *even.values())
+            out = {link: _mean_outage(trace, path.rows[place], others) for link, others in own.items()}
+            link, spread = max(avoidable, key=times.__getitem__), max(needed, *(even[one] + out[one] for one in own))
             collided.append(Loss(place, link, scale * max(min(times[link], took) - spread, 0)))
     return collided, oversubscribed
+
+
+def _mean_outage(trace: TraceView, flow: int, links: Array) -> float:
+    """The time that events took from these links while the flow ran. A dead link is idle, but has no room."""
+    if not len(trace.changes.time):
+        return 0.0
+    begin, end = np.full(len(links), trace.requested[flow]), np.full(len(links), trace.finish[flow])
+    lost = lost_times(trace.changes, links, begin, end, np.ones(len(links)))
+    return float(np.average(lost, weights=trace.links.capacity[links]))
 
 
 def _busy_times(evidence: Evidence, places: Array, hops: list[dict[int, Array]]) -> Array:
