@@ -1,43 +1,39 @@
 """What events cost transfers that are sprayed by load. Their bytes move off a failing path, so no part stands alone."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.arrays import Array, distinct_pairs
-from netgraph.units import PS_PER_NS, PS_PER_S, nearest
-
-if TYPE_CHECKING:
-    from netgraph.analysis.trace_view import TraceView
+from netgraph.arrays import Array, Ragged, distinct_pairs
+from netgraph.units import PS_PER_S, nearest
 
 
-def transfer_losses(trace: TraceView, lost: Array, where: Array) -> tuple[Array, Array]:
-    """For each row of `trace.balanced`, an estimate of what events cost its transfer, and the link that cost most.
+class Parts(NamedTuple):
+    """Parts of transfers, in order of op. Times are picoseconds."""
 
-    `lost` is the time for which each row's own path was out, at the link `where`. A transfer that has one of four paths
-    out for 8 ms loses 2 ms, unless something else would have held it back anyway.
+    op: Array
+    hops: Ragged
+    wire_bytes: Array
+    max_rate: Array
+    sending: Array  # its time, less its latency
+    out: Array  # the time that events took from its path
+    where: Array  # the link that was out longest
+
+
+def transfer_losses(parts: Parts, capacity: Array, spare: Array) -> tuple[Array, Array]:
+    """For each part, an estimate of what events cost its transfer, and the link that cost most.
+
+    A transfer that has one of four paths out for 8 ms loses 2 ms, unless its `max_rate` or a link that all its paths
+    take would have held it back anyway. `spare` is by link: how much shorter a run could be, and still carry its bytes.
     """
-    rows = trace.balanced
-    _, first, transfer, parts = np.unique(trace.op[rows], return_index=True, return_inverse=True, return_counts=True)
-    time = np.minimum(np.bincount(transfer, lost) / parts, _most_to_gain(trace, transfer, rows[first], parts))
-    worst = np.lexsort((-lost, transfer))[first]
-    return nearest(time.clip(0))[transfer], where[worst][transfer]
-
-
-def _most_to_gain(trace: TraceView, transfer: Array, first_rows: Array, parts: Array) -> Array:
-    """By transfer, how much sooner it could have ended, given its `max_rate` and the links that all its paths take."""
-    rows, links = trace.balanced, trace.links
-    size = np.bincount(transfer, trace.wire_bytes[rows])
-    sending = trace.finish[first_rows] - trace.requested[first_rows] - trace.latency(first_rows)
-    hops = trace.routes.take(trace.route[rows])
-    owner, link, pair = distinct_pairs(transfer[hops.owners], hops.values)
-    is_common = np.bincount(pair) == parts[owner]
+    _, first, transfer, count = np.unique(parts.op, return_index=True, return_inverse=True, return_counts=True)
+    owner, link, pair = distinct_pairs(transfer[parts.hops.owners], parts.hops.values)
+    is_common = np.bincount(pair) == count[owner]
     owner, link = owner[is_common], link[is_common]
-    rate = trace.max_rate[first_rows].astype(float)
-    np.minimum.at(rate, owner, links.capacity[link])
-    gain = sending - size / rate * PS_PER_S
-    is_healthy = ~np.isin(link, trace.changes.link)  # so it needs as long for all its traffic without the events
-    np.minimum.at(gain, owner[is_healthy], trace.end - links.bound_ns[link[is_healthy]] * PS_PER_NS)
-    return gain
+    rate = parts.max_rate[first].astype(float)
+    np.minimum.at(rate, owner, capacity[link])
+    beyond_alone = parts.sending[first] - np.bincount(transfer, parts.wire_bytes) / rate * PS_PER_S
+    time = np.minimum(np.bincount(transfer, parts.out) / count, beyond_alone)
+    np.minimum.at(time, owner, spare[link])
+    worst = np.lexsort((-parts.out, transfer))[first]
+    return nearest(time.clip(0))[transfer], parts.where[worst][transfer]

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from netgraph.analysis.balanced import transfer_losses
+from netgraph.analysis.balanced import Parts, transfer_losses
 from netgraph.arrays import Array, Ragged, blocks, offsets_of, row_blocks
 from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.models.transport import forwarding_times
@@ -422,8 +422,16 @@ class TraceView:
         where[flows] = link[worst]
         if len(rows := self.balanced):
             path_out = np.bincount(flows, lost[worst], self.flows)
-            time[rows], where[rows] = transfer_losses(self, path_out[rows], where[rows])
+            time[rows], where[rows] = self._balanced_losses(path_out[rows], where[rows])
         return time, where
+
+    def _balanced_losses(self, path_out: Array, where: Array) -> tuple[Array, Array]:
+        rows, spare = self.balanced, self.end - self.links.bound_ns * PS_PER_NS
+        spare[self.changes.link] = np.inf  # without the events, these would need less time
+        hops = self.routes.take(self.route[rows])
+        sending = self.finish[rows] - self.requested[rows] - self.latency(rows)
+        parts = Parts(self.op[rows], hops, self.wire_bytes[rows], self.max_rate[rows], sending, path_out, where)
+        return transfer_losses(parts, self.links.capacity, spare)
 
     @cached_property
     def _lost_unless_alone(self) -> Array:
