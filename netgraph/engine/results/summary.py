@@ -102,11 +102,11 @@ def _add_events(run: Run, summary: Summary) -> None:
         "longest_stall_ns": int(run.timings.stalled.max()) / PS_PER_NS,
     }
     line = f"{counted(figures['changes'], 'change')} to {counted(figures['links'], 'link')}"
-    if len(stalled) or len(rerouted):
+    if len(stalled):
         line += f"; {counted(figures['stalled_transfers'], 'transfer')} stalled"
         line += f", for up to {format_ns(figures['longest_stall_ns'])}"
     if len(rerouted):
-        line += f", and {counted(figures['rerouted_transfers'], 'was', 'were')} rerouted on the way"
+        line += f"; {counted(figures['rerouted_transfers'], 'transfer')} rerouted on the way"
     summary["details"].append(["events", line])
 
 
