@@ -10,11 +10,11 @@ from netgraph.topologies.link_changes import LinkChanges
 
 def mean_factors(changes: LinkChanges, links: int, until: float) -> Array:
     """By link, from time 0."""
-    link, start, end, factor = spells(changes, until)
+    link, start, end, factor = degraded_periods(changes, until)
     return 1 - np.bincount(link, (1 - factor) * (end - start), links) / (until or 1)
 
 
-def spells(changes: LinkChanges, until: float) -> tuple[Array, Array, Array, Array]:
+def degraded_periods(changes: LinkChanges, until: float) -> tuple[Array, Array, Array, Array]:
     """The link, start, end and factor of each time before `until` that a link was slowed or dead, by link and time."""
     order = np.lexsort((changes.time, changes.link))
     time, link, factor = (column[order] for column in changes)
@@ -25,7 +25,7 @@ def spells(changes: LinkChanges, until: float) -> tuple[Array, Array, Array, Arr
 
 def lost_times(changes: LinkChanges, links: Array, begin: Array, end: Array, headroom: Array) -> Array:
     """What a flow lost on each of `links` between `begin` and `end`, if the link was `headroom` times its rate."""
-    link, start, finish, factor = spells(changes, end.max(initial=0))
+    link, start, finish, factor = degraded_periods(changes, end.max(initial=0))
     # Links and times are merged into one key by the times' ranks.
     times = np.unique(np.append(start, finish))
     width = np.int64(len(times) + 1)
@@ -34,9 +34,12 @@ def lost_times(changes: LinkChanges, links: Array, begin: Array, end: Array, hea
     counts = (np.searchsorted(starts, links * width + np.searchsorted(times, end)) - first).clip(0)
     lost = np.zeros(len(links))
     for block in row_blocks(offsets_of(counts)):
-        owner, spell = np.repeat(np.arange(block.start, block.stop), counts[block]), ranges(first[block], counts[block])
-        overlap = np.minimum(finish[spell], end[owner]) - np.maximum(start[spell], begin[owner])
-        np.add.at(lost, owner, overlap * (1 - factor[spell] * headroom[owner]).clip(0))
+        owner, period = (
+            np.repeat(np.arange(block.start, block.stop), counts[block]),
+            ranges(first[block], counts[block]),
+        )
+        overlap = np.minimum(finish[period], end[owner]) - np.maximum(start[period], begin[owner])
+        np.add.at(lost, owner, overlap * (1 - factor[period] * headroom[owner]).clip(0))
     return lost
 
 

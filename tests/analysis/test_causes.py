@@ -34,7 +34,7 @@ def test_a_steady_flow_costs_a_bursty_victim_only_its_share_of_each_burst(burst)
     result = run(work)
     assert result.makespan_ns == pytest.approx((10 * (1 + 0.02 * burst) + 0.16) * MS)
     told = ng.explain(result)
-    assert told.findings[0].startswith("Step kv delayed step a2a by up to an estimated 160 us, mostly on")
+    assert told.findings[0].startswith("Step kv delayed step a2a by at most 160 us (an estimated upper bound)")
     assert {(one["step"], one["by"]): one["time_ns"] for one in told.delays}["a2a", "kv"] == pytest.approx(0.16 * MS)
 
 
@@ -44,10 +44,7 @@ def test_jobs_that_delay_each_other_are_both_told():
         with work.step(name):
             work.send(src, 2, size)
     first = ng.explain(run(work)).findings[0]
-    assert (
-        "short delayed step long by up to an estimated 1 ms" in first
-        and "long delayed step short by up to an estimated 1 ms" in first
-    )
+    assert "short delayed step long by at most 1 ms" in first and "long delayed step short by at most 1 ms" in first
 
 
 @pytest.mark.parametrize("sharing", CONTENDED)

@@ -276,7 +276,7 @@ def test_the_command_line(cli, tmp_path):
     code, _, error = cli("explain", "out", "--what-if", "s.yaml")
     assert code == 2 and "differ in workload" in error
     code, text, _ = cli("explain", "out", "--what-if", "s.yaml", "--set", "workload.0.size=3MB")
-    assert code == 0 and "Step a delayed step b by up to an estimated 3 ms" in text and "it saves 2 ms" in text
+    assert code == 0 and "Step a delayed step b by at most 3 ms" in text and "it saves 2 ms" in text
     for wrong, cause in (("nowhere", "no such folder"), ("s.yaml", "is a scenario")):
         code, _, error = cli("explain", wrong)
         assert code == 2 and cause in error

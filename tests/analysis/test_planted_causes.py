@@ -36,6 +36,6 @@ def test_no_other_link_or_node_is_accused_than_the_planted_one(cases):
 def test_a_neighbours_blame_is_at_least_what_removing_it_gains(cases):
     for seed in SEEDS:
         case, _, told = cases["neighbour", seed]
-        blame = re.search(r"noise delayed step job by up to an estimated ([\d.]+) (\w+)", " ".join(told.findings))
+        blame = re.search(r"noise delayed step job by at most ([\d.]+) (\w+)", " ".join(told.findings))
         bound = float(blame[1]) * {"s": 1e9, "ms": 1e6, "us": 1e3}[blame[2]]
         assert planted.loss(case)[0] <= 1.001 * bound, seed  # the sentence has four digits

@@ -8,7 +8,7 @@ import numpy as np
 from netgraph.analysis.capacity_events import CapacityEvents
 from netgraph.analysis.trace_view import Links, TraceView
 from netgraph.arrays import Array, ranges
-from netgraph.topologies.capacity_over_time import spells
+from netgraph.topologies.capacity_over_time import degraded_periods
 
 _DEAD_LINKS_NOTE = re.compile(r"Dead links \((\d+)\): (.*)\.", re.DOTALL)
 
@@ -57,16 +57,16 @@ def event_losses(trace: TraceView) -> Losses:
         return found[0]
     lost, worst_link = trace.lost_to_events
     struck = np.flatnonzero(lost)
-    spell_link, *columns = spells(trace.changes, trace.end)
+    period_link, *columns = degraded_periods(trace.changes, trace.end)
     for link in np.unique(worst_link[struck]):
-        start, finish, factor = (column[spell_link == link] for column in columns)
+        start, finish, factor = (column[period_link == link] for column in columns)
         flows = struck[worst_link[struck] == link]
         first = np.searchsorted(finish, trace.requested[flows], "right")
         counts = (np.searchsorted(start, trace.finish[flows]) - first).clip(0)
-        owner, spell = np.repeat(np.arange(len(flows)), counts), ranges(first, counts)
+        owner, period = np.repeat(np.arange(len(flows)), counts), ranges(first, counts)
         flow = flows[owner]
-        begin, end = np.maximum(start[spell], trace.requested[flow]), np.minimum(finish[spell], trace.finish[flow])
-        weight = (end - begin) * (1 - factor[spell])
+        begin, end = np.maximum(start[period], trace.requested[flow]), np.minimum(finish[period], trace.finish[flow])
+        weight = (end - begin) * (1 - factor[period])
         time = lost[flow] * weight / np.bincount(owner, weight)[owner]
         found.append(Losses(flow, begin, end, np.minimum(time, end - begin)))
     return Losses(*map(np.concatenate, zip(*found, strict=True)))

@@ -190,7 +190,7 @@ def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Evi
         link_classes=_classes(trace, evidence.by_link),
         nodes=_nodes(trace, path),
         steps=_steps(trace, path),
-        delays=_delays(trace, evidence.charges, all_ops),
+        delays=_delays(trace, path, evidence.charges, all_ops),
         what_if=[],
         notes=_notes(evidence, is_sampled),
         causes=[
@@ -310,7 +310,7 @@ def _steps(trace: TraceView, path: CriticalPath) -> Entries:
     return [{"step": trace.step_names[step]} | times for step, times in ranked]
 
 
-def _delays(trace: TraceView, on_path: Charges, all_ops: Charges) -> Entries:
+def _delays(trace: TraceView, path: CriticalPath, on_path: Charges, all_ops: Charges) -> Entries:
     """Contention by (step, the step to blame). Half the list is kept for what one step did to another."""
     victim, by, link, time = map(np.concatenate, zip(on_path, all_ops, strict=True))
     steps, culprits, pair = distinct_pairs(trace.step[victim], by + 1)
@@ -329,9 +329,12 @@ def _delays(trace: TraceView, on_path: Charges, all_ops: Charges) -> Entries:
             where = f"node {trace.links.names[np.bincount(trace.node[victim[rows]], time[rows]).argmax()]}"
         else:
             where = trace.links.resource_label(worst)
+        # A flow that was held up may in turn hold up others, so all the contention of other steps' ops might go.
+        is_own = steps[one] == culprits[one] - 1
+        at_most = path.parts["contention"][is_own | (trace.step[path.rows] != culprits[one] - 1)].sum()
         entries.append(
             {"step": trace.step_names[steps[one]], "by": trace.step_names[culprits[one] - 1] if culprits[one] else None}
             | {"time_ns": float(path_ns[one]), "all_ops_ns": float(all_ns[one]), "where": where}
-            | {"is_estimate": True}
+            | {"is_estimate": True, "upper_bound_ns": int(at_most) / PS_PER_NS}
         )
     return entries

@@ -94,12 +94,12 @@ def tables(figures: dict[str, Any]) -> list[Rows]:
     classes = costs("link classes", "link_class", figures["link_classes"] if len(figures["link_classes"]) > 1 else [])
     nodes = costs("nodes on the path", "node", figures["nodes"])
     steps = costs("steps on the path", "step", figures["steps"])
-    delays = [["step", "waited behind", "on the path (estimate)", "over all its ops", "most at"]]
+    delays = [["step", "waited behind", "on the path (estimate)", "upper bound", "over all its ops", "most at"]]
     between_steps = [delay for delay in figures["delays"] if delay["by"] != delay["step"]][:3]
     for place, delay in enumerate(figures["delays"]):
         if place < _MOST_ROWS or delay in between_steps:
             by = "itself" if delay["by"] == delay["step"] else delay["by"] or "(not followed)"
-            times = [format_ns(delay[key]) for key in ("time_ns", "all_ops_ns")]
+            times = [format_ns(delay[key]) for key in ("time_ns", "upper_bound_ns", "all_ops_ns")]
             delays.append([delay["step"], by, *times, delay["where"]])
     events = [["events on the path", "time (estimate)", "share", "down for", "slowed for"]]
     for one in figures["events"][:_MOST_ROWS]:

@@ -84,8 +84,6 @@ def _flows(run: Run) -> Iterator[Columns]:
     ideal_times = cache(partial(IdealTimes, run))
     first_part = cache(partial(first_parts, run.plan, run.timings.route))
 
-    all_false = cache(lambda: numbers(np.zeros(longest, np.int8), pa.int8()).cast(pa.bool_()))
-
     @cache
     def unused(kind: pa.DataType, value: float | None) -> pa.Array:
         """All the batches of a column that no op sets share this."""
@@ -112,7 +110,7 @@ def _flows(run: Run) -> Iterator[Columns]:
             return _unless(run.timings.stalled[rows] / PS_PER_NS, 0)
 
         def rerouted() -> pa.Array | Array:
-            return run.rows["rerouted"][rows] if "rerouted" in run.rows else all_false()[: len(route)]
+            return run.rows["rerouted"][rows] if "rerouted" in run.rows else unused(pa.bool_(), False)[: len(route)]
 
         common = _op_columns(run, rows, steps)
         options = {

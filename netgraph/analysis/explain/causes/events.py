@@ -8,7 +8,7 @@ from netgraph.analysis.capacity_events import links_label
 from netgraph.analysis.explain.evidence import NOTICEABLE, Cause, Evidence
 from netgraph.analysis.trace_view import TraceView, largest
 from netgraph.text import counted
-from netgraph.topologies.capacity_over_time import spells
+from netgraph.topologies.capacity_over_time import degraded_periods
 from netgraph.units import PS_PER_NS, format_ns
 
 
@@ -42,7 +42,7 @@ def event_entries(evidence: Evidence, most: int) -> list[dict[str, Any]]:
     by_link = np.bincount(where[rows] + 1, lost[rows], len(links) + 1)[1:]
     ends = np.sort([links.src, links.dst], axis=0)
     cable = np.unique(ends[0] * len(links.names) + ends[1], return_inverse=True)[1]
-    link, start, end, factor = spells(trace.changes, trace.end)
+    link, start, end, factor = degraded_periods(trace.changes, trace.end)
     by_cable, entries = np.bincount(cable, by_link), []
     for one in largest(by_cable, most):
         members = sorted(np.intersect1d(np.flatnonzero(cable == one), link).tolist(), key=lambda own: -by_link[own])

@@ -44,11 +44,11 @@ def _told(evidence: Evidence, delays: list[Delay], names: list[str]) -> Cause:
 
     def sentence(delay: Delay) -> str:
         time = format_ns(delay.at_most / PS_PER_NS)
-        return f"Step {names[delay.culprit]} delayed step {names[delay.victim]} by up to an estimated {time}"
+        return f"Step {names[delay.culprit]} delayed step {names[delay.victim]} by at most {time}"
 
     first, *others = delays
     where = "at compute units" if first.link == NONE else f"on the {evidence.peers.class_title(first.link)}"
-    text = f"{sentence(first)}, mostly {where}."
+    text = f"{sentence(first)} (an estimated upper bound), mostly {where}."
     if not first.ends_run:  # or the reader would take the delay for part of the makespan
         text += f" Step {names[first.victim]} is not on the critical path."
     for other in others:
