@@ -212,7 +212,7 @@ def test_a_queue_for_a_compute_unit_is_contention():
         with work.step(name):
             work.compute(1, "2 ms")
     delay = explained(work, "ideal").delays[0]
-    times = dict.fromkeys(("time_ns", "all_ops_ns"), 2 * MS)
+    times = dict.fromkeys(("time_ns", "all_ops_ns", "upper_bound_ns"), 2 * MS)
     assert delay == {"step": "second", "by": "first", "where": "node 1", "is_estimate": True, **times}
 
 
