@@ -39,7 +39,7 @@ def _jobs(side: int, flows: int, folder: Path) -> Iterator[tuple[str, Callable[[
     yield "`report`", lambda: ng.report(first)
     yield "`inspect`", lambda: ng.inspect(usual)
     yield "`compare`", lambda: ng.compare(usual, "xy,yx")
-    yield "`curve`", lambda: ng.curve(usual, "xy", loads=[2 / side], workers=1)
+    yield "`curve`", lambda: ng.curve(usual, "xy", loads=[2 / side], search=False, workers=1)
     yield "`sweep`", lambda: ng.sweep(usual | {"sweep": {"seed": [0, 1]}}, folder / "sweep", workers=1)
 
 

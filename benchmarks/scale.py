@@ -47,4 +47,4 @@ def figures() -> Iterator[Figure]:
         )
         for sharing in ("reserve", "fair"):
             cold = isolated(run_once, "ring_all_reduce", 4, sharing, False, NUMBA_CACHE_DIR=f"{folder}/{sharing}")
-            yield Figure(f"First compile, `{sharing}`", cold.value["start_up"], "s", at_most=30)
+            yield Figure(f"First compile, `{sharing}`", cold.value["start_up"], "s", at_most=20)

@@ -112,7 +112,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, _: Any) -> None:
         if not self.announced:
             self.announced = True
-            print("netgraph: compiling a part of the engine, which takes 5 to 20 s and is done once.", file=sys.stderr)
+            print("netgraph: compiling a part of the engine, which takes 5 to 30 s and is done once.", file=sys.stderr)
         self.on_end(None)
 
     def on_end(self, _: Any) -> None:
