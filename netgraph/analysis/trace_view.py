@@ -323,19 +323,19 @@ class TraceView:
 
     @cached_property
     def route_latency(self) -> Array:
-        return reduce_routes(self.routes, np.add, self.links.latency, 0)
+        return self.routes.reduce_by(np.add, self.links.latency, 0)
 
     @cached_property
     def slowest_link(self) -> Array:
         """The slowest link of each route and, of several as slow, the busiest. NONE for an empty route."""
         order = np.lexsort((-self.links.bound_ns, self.links.bandwidth))
-        return np.append(order, NONE)[reduce_routes(self.routes, np.minimum, np.argsort(order), len(order))]
+        return np.append(order, NONE)[self.routes.reduce_by(np.minimum, np.argsort(order), len(order))]
 
     @cached_property
     def route_bandwidth(self) -> Array:
         links = self.links
         factors = self.sharing.transport.link_factors(links.kinds, links.src, links.dst, links.resource)
-        return reduce_routes(self.routes, np.minimum, links.bandwidth * factors, np.inf)
+        return self.routes.reduce_by(np.minimum, links.bandwidth * factors, np.inf)
 
     @cached_property
     def extra_latency(self) -> Array:
@@ -399,7 +399,7 @@ class TraceView:
     def _struck(self) -> tuple[Array, Array]:
         """The flows whose routes have a link that changed, and their time beyond that alone on healthy links."""
         has_changed = np.bincount(self.changes.link, minlength=len(self.links)) > 0
-        flows = np.flatnonzero(reduce_routes(self.routes, np.maximum, has_changed, 0)[self.route])
+        flows = np.flatnonzero(self.routes.reduce_by(np.maximum, has_changed, 0)[self.route])
         unloaded = [self.unloaded_time(flows[block]) for block in blocks(len(flows), 1 << 15)]
         return flows, (self.finish[flows] - self.requested[flows] - np.concatenate([flows[:0], *unloaded])).clip(0)
 
@@ -483,12 +483,7 @@ class TraceView:
 def route_blocks(routes: Ragged) -> Iterator[tuple[int, Ragged]]:
     """Runs of routes that fit in cache, each with the id of its first."""
     for rows in row_blocks(routes.offsets):
-        offsets = routes.offsets[rows.start : rows.stop + 1]
-        yield rows.start, Ragged(offsets - offsets[0], routes.values[offsets[0] : offsets[-1]])
-
-
-def reduce_routes(routes: Ragged, ufunc: np.ufunc, by_link: Array, empty: float) -> Array:
-    return np.concatenate([block.reduce(ufunc, by_link[block.values], empty) for _, block in route_blocks(routes)])
+        yield rows.start, routes.block(rows)
 
 
 def largest(values: Array, most: int) -> list[int]:

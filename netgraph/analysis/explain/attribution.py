@@ -24,7 +24,7 @@ from netgraph.analysis.explain.occupancy import (
     sums_by_resource,
     waiting,
 )
-from netgraph.analysis.trace_view import TraceView, reduce_routes
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, blocks, distinct_pairs, hashed, ranges
 from netgraph.ops.columns import NONE
 
@@ -125,7 +125,7 @@ def _bottlenecks(trace: TraceView, rows: Array) -> Array:
 def _busiest_links(trace: TraceView) -> Array:
     """By route, its link that was busy longest over the run."""
     order = np.argsort(-trace.links.bound_ns, kind="stable")
-    return order[reduce_routes(trace.routes, np.minimum, np.argsort(order), 0)]
+    return order[trace.routes.reduce_by(np.minimum, np.argsort(order), 0)]
 
 
 def _sources_of_back_pressure(trace: TraceView, flows: Array) -> Array:

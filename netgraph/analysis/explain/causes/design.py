@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from netgraph.analysis.explain.evidence import MATTERS, Cause, Evidence
-from netgraph.analysis.trace_view import reduce_routes
 from netgraph.arrays import Array
 from netgraph.text import counted
 from netgraph.units import PS_PER_NS
@@ -110,7 +109,7 @@ def _times_over(evidence: Evidence, members: Array, times: Array) -> Array:
     """Those of the path's `times` whose flows cross one of these links, if any does."""
     trace, rows = evidence.trace, evidence.path.rows
     is_flow, crosses = rows < trace.flows, np.zeros(len(rows), bool)
-    crosses[is_flow] = reduce_routes(trace.routes, np.maximum, members, 0)[trace.route[rows[is_flow]]]
+    crosses[is_flow] = trace.routes.reduce_by(np.maximum, members, 0)[trace.route[rows[is_flow]]]
     return times * crosses if times[crosses].any() else times
 
 
