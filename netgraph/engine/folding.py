@@ -18,7 +18,7 @@ def extra_latencies(fabric: Fabric, ops: dict[str, Array], routes: Ragged, shari
     """Picoseconds by op. `ops` has a row for each op, with its `route` and perhaps its `choices`."""
     folded = np.flatnonzero(ops["latency_rounds"] > 1)
     route, rounds = ops["route"][folded], ops["latency_rounds"][folded].astype(np.int64)
-    latencies = routes.reduce_by(np.add, fabric.latency + fabric.return_latency * sharing.transport.ack, 0)
+    latencies = routes.reduce_by(np.add, fabric.latency, 0) + sharing.transport.ack_times(fabric, routes)
     latency = latencies[route]
     if "choices" in ops:  # a round ends with the slowest of its paths
         paths = Ragged(offsets_of(ops["choices"][folded]), ranges(route, ops["choices"][folded]))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from netgraph.arrays import Array
 from netgraph.engine.compiled.dependencies import GROUP_BITS
 from netgraph.engine.compiled.event_queue import NEVER, drop, peek, push
 from netgraph.engine.compiled.jit import helper, inline, prefetch, unsigned
@@ -92,9 +93,9 @@ def hops_of(net: Net, route: int) -> range:
 
 
 @inline
-def new_stamp(state: State) -> int:
-    state.counters[STAMP] += 1
-    return state.counters[STAMP]
+def new_stamp(counters: Array) -> int:
+    counters[STAMP] += 1
+    return counters[STAMP]
 
 
 @inline
@@ -197,7 +198,7 @@ def admit(state: State, row: int, now: int) -> tuple[int, float, bool, bool]:
         _choose_route(state, row, now)
     if len(state.changes.stage) and state.changes.stage[row] == WAITING:
         state.changes.stage[row] = UNDER_WAY
-    size, stamp = wire_bytes(ops, row), new_stamp(state)
+    size, stamp = wire_bytes(ops, row), new_stamp(state.counters)
     new_load = 0.0 if is_retrying(state, row) else size
     latency, rate, slowest_link, repeats = extra_latency(ops, row), np.inf, NONE, False
     for hop in hops_of(net, route_of(state, row)):
@@ -271,7 +272,7 @@ def take_option(state: State, row: int, option: int) -> None:
 @inline
 def _route_backlog(state: State, row: int, route: int, change: int) -> tuple[float, float]:
     """A route's worst and total backlog with this flow added. A `change` of 1 or -1 really adds or removes it."""
-    net, stamp, worst, total = state.net, new_stamp(state), 0.0, 0.0
+    net, stamp, worst, total = state.net, new_stamp(state.counters), 0.0, 0.0
     for hop in hops_of(net, route):
         resource = net.resources[net.links[net.hops[hop]].resource]
         if first_visit(resource, stamp):

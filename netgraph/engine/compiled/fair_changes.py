@@ -6,6 +6,7 @@ from netgraph.arrays import Array
 from netgraph.engine.compiled.changing_links import apply_changes
 from netgraph.engine.compiled.engine import (
     hops_of,
+    route_of,
     take_off_backlogs,
 )
 from netgraph.engine.compiled.event_queue import push
@@ -95,7 +96,7 @@ def refresh_flows(state: State, fair: FairState) -> None:
 @helper
 def _add_again(state: State, fair: FairState, slot: int) -> None:
     row = unsigned(fair.flows[slot].row)
-    hops, limit = hops_of(state.net, state.out.route[row]), rate_alone(state, fair, row, own_limit(state, fair, row))
+    hops, limit = hops_of(state.net, route_of(state, row)), rate_alone(state, fair, row, own_limit(state, fair, row))
     count_stall(state, fair, row, int(limit == 0) - int(fair.solver.flows[slot].limit == 0))
     add_flow(fair.solver, slot, hops.start, len(hops), limit)
 

@@ -8,6 +8,7 @@ from netgraph.arrays import Array
 from netgraph.engine.compiled.engine import (
     first_visit,
     hops_of,
+    new_stamp,
 )
 from netgraph.engine.compiled.event_queue import NEVER
 from netgraph.engine.compiled.heap import Heap, new_heap
@@ -18,7 +19,7 @@ from netgraph.engine.compiled.maxmin import (
     new_solver,
 )
 from netgraph.engine.compiled.references import by_reference
-from netgraph.engine.compiled.state import STAMP, Net, State
+from netgraph.engine.compiled.state import Net, State
 from netgraph.engine.models import SharingModel
 from netgraph.engine.plan import Plan
 from netgraph.ops.columns import NONE
@@ -200,11 +201,10 @@ def resource_paths(net: Net, counters: Array, paths: Array, first_route: int) ->
 
 @inline
 def resource_path(net: Net, counters: Array, paths: Array, route: int) -> bool:
-    counters[STAMP] += 1
-    repeats = False
+    stamp, repeats = new_stamp(counters), False
     for hop in hops_of(net, route):
         resource = net.links[net.hops[hop]].resource
-        fresh = first_visit(net.resources[resource], counters[STAMP])
+        fresh = first_visit(net.resources[resource], stamp)
         repeats |= not fresh
         if len(paths):
             paths[hop] = resource if fresh else len(net.resources)

@@ -120,7 +120,7 @@ def _queue_and_send(state: State, flow: Any, drained: Array, row: int, hop: int,
         flow.longest_wait, out.blocked_by[row], out.bottleneck[row] = lane.free - now, lane.row + 1, net.hops[hop]
         if not flow.hops_done:
             out.queued[row] = lane.free - now
-    lane.free, lane.asked, lane.row = sent, new_stamp(state), row
+    lane.free, lane.asked, lane.row = sent, new_stamp(state.counters), row
     return sent
 
 

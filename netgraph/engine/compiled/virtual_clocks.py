@@ -39,7 +39,7 @@ def consider_clock(state: State, fair: FairState, slot: int) -> None:
     counts[SKIPPED] = counts[BACK_OFF] = min(2 * counts[BACK_OFF] + 1, _MOST_SKIPPED)  # so that trying costs little
     resource = unsigned(state.net.links[link].resource)
     share, clock, slots = solver.shares[resource], fair.clocks[resource], fair.drained
-    count, foreign, stamp = share.count, 0, new_stamp(state)
+    count, foreign, stamp = share.count, 0, new_stamp(state.counters)
     for member in range(count):
         other = slots[member] = solver.members[share.first + member]
         own = fair.flows[other].limited_by

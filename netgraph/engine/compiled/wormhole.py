@@ -480,7 +480,7 @@ def _plan_releases(state: State, routers: Routers, packet: Any, has_arrived: boo
         if packet.stays:
             crossed = max(crossed, _tail_crossing(state, routers, unsigned(stay.next)) - state.net.links[link].latency)
         stay.release = max(later(crossed, whole_ps(routers.gap * routers.ports[link].flit_time)), now)
-        stay.priority = new_stamp(state)
+        stay.priority = new_stamp(state.counters)
         if routers.ports[link].first_waiter == NONE:
             resource = state.net.links[link].resource
             stay.next, routers.put_off[resource] = routers.put_off[resource], index
