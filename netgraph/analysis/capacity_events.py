@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.trace_view import Links, TraceView
+from netgraph.analysis.trace_columns import Links
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
 from netgraph.text import counted
 from netgraph.units import PS_PER_NS

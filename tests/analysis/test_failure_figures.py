@@ -6,7 +6,7 @@ from matplotlib.colors import to_hex
 
 import netgraph as ng
 from netgraph.analysis.drawing.activity import lost_shares
-from netgraph.analysis.drawing.failures import dead_links, event_losses
+from netgraph.analysis.drawing.failures import dead_links, losses_over_time
 from netgraph.analysis.drawing.style import PART_COLOURS
 from netgraph.analysis.trace_view import TraceView
 
@@ -54,7 +54,7 @@ def test_time_lost_to_an_outage_is_drawn_during_the_outage():
     events = [{"at": "1 ms", "links": [[0, 1]], "factor": 0, "duration": "2 ms"}]
     result = run(LINE, sends=2, sharing="fair", events=events)
     trace = TraceView(result)
-    shares = lost_shares(trace, event_losses(trace), np.zeros(2, int), 1).reshape(2, 4, -1).mean(axis=2)
+    shares = lost_shares(trace, losses_over_time(trace), np.zeros(2, int), 1).reshape(2, 4, -1).mean(axis=2)
     assert shares == pytest.approx(np.array([[0, 1, 1, 0], [0.5, 0, 0, 0.5]]), abs=1e-3)
     layers = ng.plot(result, "timeline").axes[0].collections
     (strip,) = (one for one in layers if PART_COLOURS["events"] in map(to_hex, one.get_facecolor()))

@@ -12,7 +12,7 @@ import pytest
 import netgraph as ng
 from netgraph.analysis.drawing import activity
 from netgraph.analysis.drawing.fabric import marked_fabric
-from netgraph.analysis.drawing.failures import event_losses
+from netgraph.analysis.drawing.failures import losses_over_time
 from netgraph.analysis.drawing.positions import place
 from netgraph.analysis.trace_view import TraceView
 
@@ -101,7 +101,7 @@ def test_the_timeline_shows_when_a_step_ran_and_what_it_lost(sharing):
     work.wait("4 ms")
     trace, row = TraceView(ng.simulate(work, sharing=sharing)), np.zeros(2, int)
     assert np.array(activity.bars(trace, row, trace.requested[:2], trace.finish[:2])).tolist() == [[0], [0.25], [0.75]]
-    shares = activity.lost_shares(trace, event_losses(trace), row, 1)[1, 0].reshape(4, -1).mean(axis=1)
+    shares = activity.lost_shares(trace, losses_over_time(trace), row, 1)[1, 0].reshape(4, -1).mean(axis=1)
     assert shares == pytest.approx([0, 0.5, 0.5 if sharing == "fair" else 0, 0])
 
 

@@ -7,7 +7,7 @@ import pytest
 import netgraph as ng
 from netgraph.analysis.drawing.positions import place
 from netgraph.analysis.inspect.bisection import bisection
-from netgraph.analysis.trace_view import Links
+from netgraph.analysis.trace_columns import Links
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.layout import grid_of, ring_order, snake_order
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.trace_view import numbers_of
+from netgraph.analysis.trace_columns import numbers_of
 from netgraph.arrays import Array
 from netgraph.trace.result import Result
 from netgraph.trace.summary import is_offered_load, loaded_steps

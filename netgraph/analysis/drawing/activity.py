@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netgraph.analysis.capacity_events import CapacityEvents, links_label, schedules
-from netgraph.analysis.drawing.failures import Losses, node_factors
-from netgraph.analysis.trace_view import Links, TraceView
+from netgraph.analysis.drawing.failures import TimedLosses, node_factors
+from netgraph.analysis.trace_columns import Links
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, blocks
 from netgraph.text import counted
 
@@ -83,7 +84,7 @@ def _slots(begin: Array, end: Array, scale: float) -> tuple[Array, Array]:
     return first, np.maximum((end * scale + 0.5).astype(np.int64), first + 1)
 
 
-def lost_shares(trace: TraceView, losses: Losses, row: Array, rows: int) -> Array:
+def lost_shares(trace: TraceView, losses: TimedLosses, row: Array, rows: int) -> Array:
     """[cause, row, slot]: the shares of the time of the flows under way that are lost to events and to contention."""
     scale, width = _SLOTS / trace.end, _SLOTS + 1
     under_way, to_events, to_contention = totals = np.zeros((3, rows * width))

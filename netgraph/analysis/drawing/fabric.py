@@ -18,7 +18,8 @@ from netgraph.analysis.capacity_events import capacity_events
 from netgraph.analysis.drawing.failures import dead_links, node_factors
 from netgraph.analysis.drawing.positions import Positions, name_stem, place
 from netgraph.analysis.drawing.style import WIDTH, label, new_figure
-from netgraph.analysis.trace_view import Links, TraceView
+from netgraph.analysis.trace_columns import Links
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
 
 _MOST_VECTORS = 3000  # shapes in one layer; more are embedded as an image

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from netgraph.analysis.capacity_events import CapacityEvents
-from netgraph.analysis.trace_view import Links, TraceView
+from netgraph.analysis.trace_columns import Links
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, ranges
 from netgraph.topologies.capacity_over_time import degraded_periods
 
 _DEAD_LINKS_NOTE = re.compile(r"Dead links \((\d+)\): (.*)\.", re.DOTALL)
 
 
-class Losses(NamedTuple):
+class TimedLosses(NamedTuple):
     """Between `begin` and `end`, events cost the trace's row `flow` this much `time`. All in picoseconds."""
 
     flow: Array
@@ -50,12 +51,12 @@ def dead_links(trace: TraceView) -> tuple[Array, int]:
     return np.array(pairs, np.int64).reshape(-1, 2), count
 
 
-def event_losses(trace: TraceView) -> Losses:
+def losses_over_time(trace: TraceView) -> TimedLosses:
     """Each flow's loss to events, shared among the times when the link that cost it most was slowed or down."""
-    found = [Losses(*np.zeros((4, 0), np.int64))]
+    found = [TimedLosses(*np.zeros((4, 0), np.int64))]
     if not len(trace.changes.time):
         return found[0]
-    lost, worst_link = trace.lost_to_events
+    lost, worst_link, _ = trace.event_losses
     struck = np.flatnonzero(lost)
     period_link, *columns = degraded_periods(trace.changes, trace.end)
     for link in np.unique(worst_link[struck]):
@@ -68,5 +69,5 @@ def event_losses(trace: TraceView) -> Losses:
         begin, end = np.maximum(start[period], trace.requested[flow]), np.minimum(finish[period], trace.finish[flow])
         weight = (end - begin) * (1 - factor[period])
         time = lost[flow] * weight / np.bincount(owner, weight)[owner]
-        found.append(Losses(flow, begin, end, np.minimum(time, end - begin)))
-    return Losses(*map(np.concatenate, zip(*found, strict=True)))
+        found.append(TimedLosses(flow, begin, end, np.minimum(time, end - begin)))
+    return TimedLosses(*map(np.concatenate, zip(*found, strict=True)))

@@ -11,7 +11,8 @@ import numpy as np
 
 from netgraph.analysis.capacity_events import capacity_events
 from netgraph.analysis.drawing.activity import spread
-from netgraph.analysis.trace_view import TraceView, from_ns, largest, numbers_of, route_blocks
+from netgraph.analysis.trace_columns import from_ns, largest, numbers_of, route_blocks
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, Ragged, blocks, offsets_of, ranges
 from netgraph.ops.columns import NONE
 from netgraph.topologies.capacity_over_time import resource_factors

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 from scipy.sparse import csgraph, csr_matrix
 
-from netgraph.analysis.trace_view import Links
+from netgraph.analysis.trace_columns import Links
 from netgraph.arrays import Array, ordinals
 from netgraph.topologies.layout import find_routers
 

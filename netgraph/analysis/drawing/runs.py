@@ -18,11 +18,12 @@ from netgraph.analysis.drawing.activity import (
     lost_shares,
     timeline_rows,
 )
-from netgraph.analysis.drawing.failures import Losses, event_losses
+from netgraph.analysis.drawing.failures import TimedLosses, losses_over_time
 from netgraph.analysis.drawing.style import COLOURS, PART_COLOURS, empty_figure, label, log_ticks, new_figure, time_unit
 from netgraph.analysis.explain.critical_path import CriticalPath, critical_path
 from netgraph.analysis.explain.explanation import Explanation, explain_path
-from netgraph.analysis.trace_view import TraceView, largest
+from netgraph.analysis.trace_columns import largest
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
 from netgraph.ops.columns import NONE
 from netgraph.units import PS_PER_NS
@@ -63,7 +64,7 @@ def timeline(trace: TraceView, path: CriticalPath | None = None) -> Figure:
     draw("idle", PART_COLOURS["idle"], bars(trace, row[waits], trace.start[waits], trace.finish[waits]), lower)
     moving = bars(trace, row[flows], trace.requested[flows], trace.finish[flows])
     draw("transmission", PART_COLOURS["transmission"], moving, lower)
-    losses = event_losses(trace)
+    losses = losses_over_time(trace)
     if len(losses.flow) or trace.contention[flows].any():
         to_events, to_contention = lost_shares(trace, losses, row, len(rows))
         bands = np.where(mixed[:, None], lower, whole)
@@ -138,7 +139,7 @@ def _fill_from_top(axes: Axes, shares: Array, span: float, bands: Array, colour:
         axes.stairs(heights, edges, baseline=top, fill=True, color=colour, lw=0, rasterized=dense)
 
 
-def _path_bars(path: CriticalPath, losses: Losses, cells: int = 350) -> dict[str, Bars]:
+def _path_bars(path: CriticalPath, losses: TimedLosses, cells: int = 350) -> dict[str, Bars]:
     """The critical path as one strip. Where ops are too fine to see, each part gets its share of the cells."""
     order = ["idle", "contention", "events", "latency", "transmission", "compute"]
     parts = np.array([path.parts.get(part, np.zeros(len(path.rows))) for part in order], float)

@@ -5,7 +5,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from netgraph.analysis.drawing.style import COLOURS, empty_figure, log_ticks, new_figure
-from netgraph.analysis.trace_view import TraceView, from_ns
+from netgraph.analysis.trace_columns import from_ns
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, blocks
 from netgraph.units import format_bytes
 

@@ -36,7 +36,7 @@ def _longest_chain(trace: TraceView, path: Array) -> tuple[float, str]:
         return 0.0, ""
     total = trace.finish - trace.contention + trace.behind_own_parts - np.where(trace.after == NONE, 0, trace.ready)
     if len(trace.changes.time):  # at another time, a flow might have missed the events
-        total -= trace.lost_to_events[0]
+        total -= trace.event_losses.time
     back = trace.after.copy()
     total[path], back[path] = np.cumsum(total[path]), NONE  # usually the deepest chain, and already in order
     # Pointer doubling: after k rounds a row has summed the 2^k ops before it.

@@ -20,7 +20,8 @@ from netgraph.analysis.explain.critical_path import CriticalPath, critical_path
 from netgraph.analysis.explain.evidence import Evidence
 from netgraph.analysis.explain.what_if import candidates, rank_changes
 from netgraph.analysis.sources import open_trace
-from netgraph.analysis.trace_view import TraceView, largest
+from netgraph.analysis.trace_columns import largest
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, distinct_pairs
 from netgraph.files import PathLike
 from netgraph.ops.columns import NONE

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.trace_view import TraceView, route_blocks, transmission_ps
+from netgraph.analysis.trace_columns import route_blocks, transmission_ps
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, Ragged, offsets_of
 
 

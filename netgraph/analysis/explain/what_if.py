@@ -11,7 +11,8 @@ import numpy as np
 
 from netgraph.aliases import RoutingSpec
 from netgraph.analysis.explain.evidence import Evidence
-from netgraph.analysis.trace_view import TraceView, largest
+from netgraph.analysis.trace_columns import largest
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
 from netgraph.engine.simulate import simulate
 from netgraph.errors import InputError, NetgraphError, context, listed, shown

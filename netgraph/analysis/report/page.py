@@ -30,7 +30,8 @@ from netgraph.analysis.explain import render
 from netgraph.analysis.explain.critical_path import critical_path
 from netgraph.analysis.explain.explanation import explain_path
 from netgraph.analysis.sources import Results, Study, open_source
-from netgraph.analysis.trace_view import Links, TraceView
+from netgraph.analysis.trace_columns import Links
+from netgraph.analysis.trace_view import TraceView
 from netgraph.errors import InputError, LimitError
 from netgraph.files import PathLike, replacing, resolve
 from netgraph.text import Rows, counted, html_table, printable

@@ -6,7 +6,8 @@ import numpy as np
 
 from netgraph.analysis.capacity_events import links_label
 from netgraph.analysis.explain.evidence import NOTICEABLE, Cause, Evidence
-from netgraph.analysis.trace_view import TraceView, largest
+from netgraph.analysis.trace_columns import largest
+from netgraph.analysis.trace_view import TraceView
 from netgraph.text import counted
 from netgraph.topologies.capacity_over_time import degraded_periods
 from netgraph.units import PS_PER_NS, format_ns
@@ -38,7 +39,7 @@ def event_entries(evidence: Evidence, most: int) -> list[dict[str, Any]]:
     trace, rows, links = evidence.trace, evidence.path.rows, evidence.trace.links
     if "events" not in evidence.path.parts:
         return []
-    lost, where = trace.lost_to_events
+    lost, where, _ = trace.event_losses
     by_link = np.bincount(where[rows] + 1, lost[rows], len(links) + 1)[1:]
     ends = np.sort([links.src, links.dst], axis=0)
     cable = np.unique(ends[0] * len(links.names) + ends[1], return_inverse=True)[1]
@@ -63,7 +64,7 @@ def stall_entries(trace: TraceView, most: int) -> list[dict[str, Any]]:
     return [
         {"op_id": int(trace.op[row]), "step": trace.step_names[trace.step[row]]}
         | {"src": names[trace.node[row]], "dst": names[trace.dst[row]]}
-        | {"link": trace.links.name(int(trace.lost_to_events[1][row])), "stalled_ns": float(stalled[row])}
+        | {"link": trace.links.name(int(trace.event_losses.link[row])), "stalled_ns": float(stalled[row])}
         | {"rerouted": bool(row + 1 in trace.further_parts)}
         for row in largest(stalled, most)
     ]

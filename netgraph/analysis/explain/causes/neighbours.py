@@ -8,7 +8,8 @@ from netgraph.analysis.explain.attribution import Charges, path_charges
 from netgraph.analysis.explain.critical_path import CriticalPath, critical_path
 from netgraph.analysis.explain.evidence import MATTERS, NOTICEABLE, Cause, Evidence
 from netgraph.analysis.explain.occupancy import busiest_of_each, busy_times, crossings_of, sums_by_resource
-from netgraph.analysis.trace_view import TraceView, largest, transmission_ps
+from netgraph.analysis.trace_columns import largest, transmission_ps
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, distinct_pairs
 from netgraph.ops.columns import NONE
 from netgraph.units import PS_PER_NS, format_ns

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from netgraph.analysis.explain.evidence import MATTERS, NOTICEABLE, Cause, Evidence
-from netgraph.analysis.trace_view import Links, TraceView
+from netgraph.analysis.trace_columns import Links
+from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, Ragged, distinct_pairs, offsets_of
 from netgraph.ops.columns import NONE
 from netgraph.text import counted

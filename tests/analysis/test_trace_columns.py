@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from netgraph.analysis.trace_view import numbers_of
+from netgraph.analysis.trace_columns import numbers_of
 
 
 @pytest.mark.filterwarnings("error")
