@@ -121,7 +121,6 @@ def test_a_narrow_waist_is_found_whatever_the_numbering():
 def test_estimates_say_so(monkeypatch):
     assert "an estimate; it may be less" in str(ng.inspect(T.jellyfish(20, 3)))
     monkeypatch.setattr(reachability, "_SEARCH_BUDGET", 0)
-    monkeypatch.setattr("netgraph.routing.search.bfs._WORDS_AT_ONCE", 1)
     monkeypatch.setattr("netgraph.analysis.inspect.routes._MOST_HOPS", 20_000)
     found = ng.inspect(T.mesh((10, 10)))
     assert (found["diameter"], found["deadlock"]) == (18, False)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netgraph as ng
-from netgraph.routing.search import bfs, distances, fewest_hops, shortest_paths
+from netgraph.routing.search import distances, fewest_hops, shortest_paths
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.search import UNREACHABLE
 
@@ -35,7 +35,7 @@ def test_distances_against_networkx_as_the_table_grows_and_overflows(graph, entr
     monkeypatch.setattr(distances, "_SMALL", 0)
     monkeypatch.setattr(distances, "_ROWS_AT_ONCE", 8)
     size, known = len(graph), dict(nx.all_pairs_shortest_path_length(graph))
-    table = distances.Distances(bfs.adjacency(size, *np.array(sorted(graph.to_directed().edges)).T), entries)
+    table = distances.Distances(distances.adjacency(size, *np.array(sorted(graph.to_directed().edges)).T), entries)
     for targets in (range(20), range(15, 30), range(25, size), range(5)):
         pairs = [(start, target) for start in range(0, size, 3) for target in targets]
         assert table.between(*np.array(pairs).T).tolist() == [known[a].get(b, UNREACHABLE) for a, b in pairs]

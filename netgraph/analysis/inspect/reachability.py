@@ -1,17 +1,17 @@
 """How far apart a fabric's ranks are, and which cannot reach which."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csgraph, csr_matrix
 
-from netgraph.arrays import Array
-from netgraph.routing.search.bfs import adjacency, batches, frontiers, unpacked
+from netgraph.arrays import Array, blocks
+from netgraph.routing.search.fewest_hops import distances_of
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.search import arrivals
 
-_SEARCH_BUDGET = 600_000_000  # words read in finding the diameter; past it, the rest of the ranks are left out
+_SEARCH_BUDGET = 6 * 10**9  # ranks x (links + nodes), up to which the diameter is exact
+_SAMPLED_RANKS = 64
 _EXAMPLES = 10
 
 
@@ -22,27 +22,24 @@ class Unreachable(NamedTuple):
 
 def diameter(fabric: Fabric) -> tuple[int, bool]:
     """The most hops between two ranks that have a path, and whether every pair was looked at."""
-    ranks, arcs = fabric.ranks, adjacency(2 * len(fabric.labels), fabric.link_src, arrivals(fabric, fabric.link_dst))
-    longest = spent = 0
+    ranks, distances = fabric.ranks, distances_of(fabric)
+    if len(ranks) * (len(fabric.bandwidth) + len(fabric.labels)) <= _SEARCH_BUDGET:
+        batches = blocks(len(ranks), distances.capacity)
+        return max((int(_most_hops(fabric, ranks[batch]).max()) for batch in batches), default=0), True
+    # The ranks that are farthest from some others are the likeliest to lie at an end of the longest path.
+    hops = _most_hops(fabric, ranks[:_SAMPLED_RANKS])
+    farthest = ranks[hops == hops.max()][:_SAMPLED_RANKS]
+    return int(max(hops.max(), _most_hops(fabric, farthest).max())), False
 
-    def search(targets: Array) -> Array:
-        """Gives the ranks that are farthest from any of the targets."""
-        nonlocal longest, spent
-        bit, farthest = np.arange(len(targets)), targets
-        for hops, front in enumerate(frontiers(arcs, arrivals(fabric, targets))):
-            spent += len(front) * (len(arcs.values) + arcs.rows)
-            others = front.copy()  # a rank that does not forward finds itself by way of its switch
-            others[bit // 64, targets] &= ~(np.uint64(1) << (bit % 64).astype(np.uint64))
-            if (found := others[:, ranks].any(axis=0)).any():
-                longest, farthest = max(longest, hops), ranks[found]
-        return farthest
 
-    for batch in batches(arcs, len(ranks)):
-        farthest = search(ranks[batch])
-        if spent * len(ranks) / batch.stop > _SEARCH_BUDGET and batch.stop < len(ranks):
-            search(farthest[:64])
-            return longest, False
-    return longest, True
+def _most_hops(fabric: Fabric, targets: Array) -> Array:
+    """By rank, the hops to the farthest of these ranks that it has a path to."""
+    distances = distances_of(fabric)
+    hops = distances.from_each(fabric.ranks, arrivals(fabric, targets))
+    # A rank that does not forward finds itself by way of its switch.
+    hops[np.searchsorted(fabric.ranks, targets), np.arange(len(targets))] = 0
+    hops[hops == distances.no_path] = 0
+    return hops.max(axis=1)
 
 
 def unreachable(fabric: Fabric) -> Unreachable:
@@ -54,11 +51,11 @@ def unreachable(fabric: Fabric) -> Unreachable:
     for rank, goal in zip(ranks.tolist(), arrivals(fabric, ranks).tolist(), strict=True):
         before = senders.indices[senders.indptr[goal] : senders.indptr[goal + 1]]
         alike.setdefault(component[goal] if goal == rank else frozenset(component[before].tolist()), []).append(rank)
-    groups, arcs = list(alike.values()), adjacency(2 * count, fabric.link_src, heads)
+    groups, distances = list(alike.values()), distances_of(fabric)
     pairs, examples = 0, list[tuple[int, int]]()
-    for batch in batches(arcs, len(groups)):
+    for batch in blocks(len(groups), distances.capacity):
         targets = arrivals(fabric, np.array([group[0] for group in groups[batch]]))
-        missing = unpacked(reduce(np.bitwise_or, frontiers(arcs, targets))[:, ranks], len(targets)) == 0
+        missing = distances.from_each(ranks, targets) == distances.no_path
         for column in np.flatnonzero(missing.any(axis=0)):
             sources, group = ranks[missing[:, column]], groups[batch][column]
             pairs += len(sources) * len(group) - int(np.isin(group, sources).sum())

@@ -22,6 +22,11 @@ _SMALL = 2**23  # nodes x arcs up to which searching for all targets costs about
 Step = tuple[Array, Array]
 
 
+def adjacency(size: int, tails: Array, heads: Array) -> Ragged:
+    """The heads of each node's arcs. `tails` must be in order."""
+    return Ragged(offsets_of(np.bincount(tails, minlength=size)), heads)
+
+
 class Distances:
     """The hops from each node to a target, searched when it is first asked for and kept while there is room."""
 
@@ -59,7 +64,12 @@ class Distances:
         """The hops from each start to its target, or UNREACHABLE."""
         columns = self.columns(targets)
         hops = self.table[starts, columns]
-        return np.where(starts == targets, 0, np.where(hops == self._no_path, UNREACHABLE, hops.astype(np.int32)))
+        return np.where(starts == targets, 0, np.where(hops == self.no_path, UNREACHABLE, hops.astype(np.int32)))
+
+    def from_each(self, starts: Array, targets: Array) -> Array:
+        """The entries of `table` by start and target, for up to `capacity` targets."""
+        columns = self.columns(targets)
+        return self.table[starts].take(columns, axis=1)
 
     def search_if_room(self, targets: Array) -> bool:
         """Search for all these targets at once, which is quicker than in turn, if the table can hold them."""
@@ -92,7 +102,7 @@ class Distances:
         return self.arcs.offsets.tolist(), self.arcs.values.tolist()
 
     @property
-    def _no_path(self) -> int:
+    def no_path(self) -> int:
         """The table's entry where there is no path. Adding a hop to it does not overflow."""
         return 256**self.table.itemsize - 2
 
@@ -105,10 +115,10 @@ class Distances:
             self.table[:, :used] = kept
         self._sweeps = self._sweeps or _sweeps(self.arcs)
         hops = self.table[:, used:needed]
-        hops.fill(self._no_path)
-        hops[targets, np.arange(len(targets))] = np.where(self._is_reached[targets], 0, self._no_path)
+        hops.fill(self.no_path)
+        hops[targets, np.arange(len(targets))] = np.where(self._is_reached[targets], 0, self.no_path)
         _relax(hops, self._sweeps)
-        if any((hops[rows] == self._no_path - 1).any() for rows in blocks(len(hops), _ROWS_AT_ONCE)):
+        if any((hops[rows] == self.no_path - 1).any() for rows in blocks(len(hops), _ROWS_AT_ONCE)):
             return False
         self._column[targets], self._used = np.arange(used, needed), needed
         return True

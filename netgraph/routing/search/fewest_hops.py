@@ -3,21 +3,23 @@
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, offsets_of, require_hops, sorted_set
-from netgraph.routing.search.bfs import adjacency
-from netgraph.routing.search.distances import Distances
+from netgraph.routing.search.distances import Distances, adjacency
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.search import UNREACHABLE, arrivals
 
 _KEPT_DISTANCES = 2**24
 
 
-def targets_at_once(fabric: Fabric) -> int:
-    """How many destinations to give `fewest_hops` in one call."""
-    return _search(fabric, 0)[1].capacity
+def distances_of(fabric: Fabric) -> Distances:
+    """The hops over all links, from nodes to their `arrivals`."""
+    return _search(fabric, 0)[1]
 
 
 def fewest_hops(fabric: Fabric, src: Array, dst: Array, faster_than: float, most: Array | None = None) -> Ragged:
-    """The links of each pair's path. It is empty if there is none of at `most` that many hops."""
+    """The links of each pair's path. It is empty if there is none of at `most` that many hops.
+
+    Give it no more destinations than the `capacity` of `distances_of(fabric)`.
+    """
     (links, distances), goal = _search(fabric, faster_than), arrivals(fabric, dst)
     hops = distances.between(src, goal)
     hops[hops == UNREACHABLE if most is None else hops > most] = 0

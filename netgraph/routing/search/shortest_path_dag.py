@@ -24,8 +24,7 @@ from netgraph.arrays import (
     stack_rows,
 )
 from netgraph.routing.channel_load import ChannelLoads
-from netgraph.routing.search.bfs import adjacency
-from netgraph.routing.search.distances import Distances
+from netgraph.routing.search.distances import Distances, adjacency
 from netgraph.routing.strategy import Assignment, Candidates, Demand, no_path, salted
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.failover import through_nvlink

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, blocks, join_rows, offsets_of, ranges, require_hops, stack_rows
-from netgraph.routing.search.fewest_hops import fewest_hops, targets_at_once
+from netgraph.routing.search.fewest_hops import distances_of, fewest_hops
 from netgraph.routing.strategy import no_path
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.failover import through_nvlink
@@ -57,7 +57,7 @@ def shortest_paths(fabric: Fabric, src: Array, dst: Array, weight: str = "hops")
     outer_bandwidth = np.append(fabric.bandwidth, np.inf)[outer[searched]].min(axis=1)
     costs = link_costs(fabric, weight)
     is_plain = len(costs) and costs.min() == costs.max() and len(_bandwidths(fabric)) <= _FEW_BANDWIDTHS
-    at_once = targets_at_once(fabric) if is_plain else max(1, _TABLE_SIZE // (len(costs) + len(fabric.labels)))
+    at_once = distances_of(fabric).capacity if is_plain else max(1, _TABLE_SIZE // (len(costs) + len(fabric.labels)))
     middles, total = [], 0
     for low, high in pairwise([*np.flatnonzero(np.diff(end, prepend=-1))[::at_once].tolist(), len(end)]):
         pairs = start[low:high], end[low:high], outer_bandwidth[low:high]
