@@ -23,7 +23,7 @@ def link_costs(fabric: Fabric, weight: str) -> Array:
     return 1 / fabric.bandwidth if weight == "bandwidth" else np.ones(len(fabric.bandwidth))
 
 
-class NextHops(NamedTuple):
+class LeastCostLinks(NamedTuple):
     """All shortest paths to some targets. A state is `target's row * size + node`, twins included."""
 
     size: int
@@ -33,13 +33,13 @@ class NextHops(NamedTuple):
     next_state: Array  # by entry
 
 
-def next_hops(fabric: Fabric, targets: Array, costs: Array) -> NextHops:
+def _least_cost_links(fabric: Fabric, targets: Array, costs: Array) -> LeastCostLinks:
     distance = distances_to(fabric, targets, costs)
     size, heads = distance.shape[1], arrivals(fabric, fabric.link_dst)
     here, there = distance[:, fabric.link_src], distance[:, heads]
     row, link = np.nonzero((there < here) & (there + costs <= here * (1 + 1e-13)))
     first = offsets_of(np.bincount(row * size + fabric.link_src[link], minlength=distance.size))
-    return NextHops(size, distance.ravel(), first, link.astype(np.int32), row * size + heads[link])
+    return LeastCostLinks(size, distance.ravel(), first, link.astype(np.int32), row * size + heads[link])
 
 
 def shortest_paths(fabric: Fabric, src: Array, dst: Array, weight: str = "hops") -> Ragged:
@@ -94,7 +94,7 @@ def _by_hops(fabric: Fabric, start: Array, end: Array, enough: Array) -> Ragged:
 def _by_cost(fabric: Fabric, start: Array, end: Array, enough: Array, weight: str) -> Ragged:
     """`_by_hops` for any costs and bandwidths. It is many times slower, since it visits every link for each target."""
     targets, row = np.unique(end, return_inverse=True)
-    hops = next_hops(fabric, targets, link_costs(fabric, weight))
+    hops = _least_cost_links(fabric, targets, link_costs(fabric, weight))
     state = row * hops.size + start
     onward, through = _bottlenecks(fabric, hops, weight)
     return _follow(hops, state, through, np.minimum(onward[state], enough))
@@ -133,7 +133,7 @@ def _only_links(fabric: Fabric, incoming: bool) -> tuple[Array, Array]:
     return only, other
 
 
-def _bottlenecks(fabric: Fabric, hops: NextHops, weight: str) -> tuple[Array, Array]:
+def _bottlenecks(fabric: Fabric, hops: LeastCostLinks, weight: str) -> tuple[Array, Array]:
     """The best bottleneck bandwidth of a shortest path onwards from each state, and through each entry."""
     through = fabric.bandwidth[hops.link]
     if not len(through) or through.min() == through.max():
@@ -150,7 +150,7 @@ def _bottlenecks(fabric: Fabric, hops: NextHops, weight: str) -> tuple[Array, Ar
     return onward, through
 
 
-def _follow(hops: NextHops, state: Array, through: Array, needed: Array) -> Ragged:
+def _follow(hops: LeastCostLinks, state: Array, through: Array, needed: Array) -> Ragged:
     """From each state, keep taking the lowest next node through which the path keeps its `needed` bandwidth."""
     count, steps = len(state), []
     pair = np.flatnonzero(np.isfinite(hops.distance[state]))
