@@ -34,6 +34,11 @@ def label_of(text: Any) -> Hashable:
     return int(text) if isinstance(text, str) and _INTEGER.fullmatch(text) else text
 
 
+def whole_label(text: str) -> Hashable:
+    """A column of integers with a gap in it comes out of pandas as 3.0."""
+    return label_of(text.removesuffix(".0") if re.fullmatch(r"(0|[1-9]\d*)\.0", text) else text)
+
+
 def decimal_mark(cell: str) -> str | None:
     """The decimal mark that this number proves its file to use, if it proves any."""
     digits = _parts(cell)[1]

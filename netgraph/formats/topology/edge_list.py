@@ -13,8 +13,7 @@ from netgraph.formats.detection import HEAD_BYTES
 from netgraph.formats.topology.graph_data import Attributes, GraphData, Switches, frozen, rank_order
 from netgraph.formats.topology.graph_files import finished_graph
 from netgraph.limits import BYTES_PER_LINK, require_memory
-from netgraph.routing.policies.table import whole_label
-from netgraph.tabular.cells import label_of
+from netgraph.tabular.cells import label_of, whole_label
 from netgraph.tabular.lines import is_comment, split_line
 from netgraph.units import Quantity
 

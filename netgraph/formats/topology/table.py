@@ -14,8 +14,7 @@ import numpy as np
 from netgraph.errors import InputError, check_count, context, shown
 from netgraph.formats.topology.graph_data import PACKED, Attributes, GraphData, Switches, hashable, rank_order, unpack
 from netgraph.limits import MAX_LANES
-from netgraph.routing.policies.table import whole_label
-from netgraph.tabular.cells import label_of
+from netgraph.tabular.cells import label_of, whole_label
 from netgraph.tabular.headers import ENDS, TableColumn
 from netgraph.topologies.normalize import EDGE_COLUMNS, UNITS_GIVEN
 from netgraph.units import Quantity, implausible, to_bool, to_rate, to_seconds

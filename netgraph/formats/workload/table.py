@@ -13,8 +13,8 @@ from netgraph.errors import InputError, NetgraphError, shown
 from netgraph.formats.workload.trace import replay_trace
 from netgraph.ops.columns import NONE
 from netgraph.ops.workload import Workload
-from netgraph.routing.policies.table import node_named
 from netgraph.tabular.headers import ENDS, TableColumn, normalized
+from netgraph.topologies.node_names import node_named
 from netgraph.units import PS_PER_S, implausible, to_bytes, to_ps
 
 if TYPE_CHECKING:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from netgraph.arrays import Array, distinct_pairs, weighted_choice
-from netgraph.errors import InputError
 from netgraph.files import PathLike, locate
 from netgraph.routing.candidates import drawn, repeated
 from netgraph.routing.policies.table_paths import flow_error, follow_next_hops
 from netgraph.routing.strategy import ROUTINGS, Assignment, Candidates, Demand, Strategy
-from netgraph.tabular.cells import label_of
 from netgraph.tabular.headers import TableColumn
 from netgraph.topologies.fabric import Fabric, per_fabric
+from netgraph.topologies.node_names import node_named
 from netgraph.units import to_weight
 
 if TYPE_CHECKING:
@@ -131,18 +129,3 @@ def _entries(fabric: Fabric, strategy: TableRouting) -> ForwardingEntries:
     link = fabric.links_between(node[line], following[line])
     total = np.append(0, np.cumsum(weight[line] / (weight.max() or 1)))
     return ForwardingEntries(np.append(keys, (count + 1) ** 2), np.append(first, [len(line)] * 2), link, line, total)
-
-
-def whole_label(text: str) -> Hashable:
-    """A column of integers with a gap in it comes out of pandas as 3.0."""
-    return label_of(text.removesuffix(".0") if re.fullmatch(r"(0|[1-9]\d*)\.0", text) else text)
-
-
-def node_named(fabric: Fabric, text: str) -> int:
-    """The node with this label or else, for text such as (3, 4), this coord."""
-    try:
-        return fabric.node(text)
-    except InputError:
-        if re.fullmatch(r"[(\[]\s*\d{1,9}(\s*,\s*\d{1,9})*\s*[)\]]", text):
-            return fabric.node([int(number) for number in re.findall(r"\d+", text)])
-        return fabric.node(whole_label(text))
