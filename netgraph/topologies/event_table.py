@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from netgraph.arrays import Array
 from netgraph.errors import InputError, LimitError, check_flag, context, shown
 from netgraph.files import PathLike, locate
 from netgraph.limits import MAX_EVENTS, MAX_TIME_PS
-from netgraph.tabular.cells import label_of
 from netgraph.tabular.headers import ENDS, TableColumn
 from netgraph.topologies.event_targets import Event, Targets
 from netgraph.topologies.fabric import Fabric
+from netgraph.topologies.node_names import node_named
 from netgraph.units import PS_PER_S, implausible, nearest, to_factor, to_long_seconds, to_ps
 
 if TYPE_CHECKING:
@@ -47,11 +47,11 @@ def read_event_table(
     table.cells["factor"] = pa.array([_STATES.get(cell.lower(), cell) for cell in table.cells["factor"].to_pylist()])
     times, factors = _times(table, start), table.quantities("factor").tolist()
     durations, has_duration = table.quantities("duration", 0).tolist(), table.gives("duration")
-    ends = list(zip(table.values("src", label_of), table.values("dst", label_of), strict=True))
+    ends = list(zip(*(table.values(end, partial(node_named, fabric)) for end in ("src", "dst")), strict=True))
 
     @cache
-    def links_of(src: Any, dst: Any) -> tuple[Targets, tuple[int, ...]]:
-        link = f"{fabric.names[fabric.node(src)]}->{fabric.names[fabric.node(dst)]}" if directed else [src, dst]
+    def links_of(src: int, dst: int) -> tuple[Targets, tuple[int, ...]]:
+        link = f"{fabric.names[src]}->{fabric.names[dst]}" if directed else [fabric.labels[src], fabric.labels[dst]]
         targets = Targets(fabric, [link], None, np.random.default_rng(0))
         return targets, tuple(sorted(targets.links[0].links))
 

@@ -66,6 +66,7 @@ def test_a_gpu_that_has_borrowed_a_nic_loses_it_with_its_lender():
     ("text", "options"),
     [
         ("time,src,dst,factor\n0.001,0,1,0\n0.0025,1,0,0.5\n0.004,0,1,1\n", {}),
+        ("time,src,dst,factor\n0.001,0.0,1.0,0\n0.0025,1.0,0.0,0.5\n0.004,0.0,1.0,1\n", {}),
         ("\ufeffTime (ms);Source;Target;Factor\r\n4;0;1;1\r\n\r\n2,5;0;1;50%\r\n1;0;1;0\r\n", {}),
         ("time\tsrc\tdst\tfactor\tduration\n1 ms\t0\t1\t0\t1.5 ms\n2 ms\t0\t1\t0.5\t2 ms\n", {}),
         ("time,src,dst,state\n101 ms,0,1,DOWN\n102.5 ms,0,1,0.5\n104 ms,0,1,up\n9 ms,1,2,up\n", {"start": "100 ms"}),
