@@ -46,6 +46,7 @@ class Engine:
         self.links.can_reroute = self._can_reroute
         self.model = sharing.simpy(self.links, observer)
         self.cuts: list[Cut] = []
+        self.seeded = self.balances = False  # whether that holds of some plan that was submitted
         self.on_finish: Callable[[Sequence[int]], None] | None = None  # called with the links of each flow
         self.ops: list[Op] = []
         self.routes: list[Route] = []
@@ -64,6 +65,7 @@ class Engine:
         count = plan.after.rows
         require_memory(count * BYTES_PER_SIMPY_OP, f"the SimPy engine, for {count:,} ops,", "use the compiled engine")
         plan = plan.expanded()
+        self.seeded, self.balances = self.seeded or plan.seeded, self.balances or plan.balances
         renumbered = {"route": plan.rows["route"] + len(self.routes), "op_id": plan.op_ids(np.arange(count)) + first_op}
         next_hops = self._add_routes(plan.routes, plan.classes, plan.next_hops)
         columns = {name: column.tolist() for name, column in (plan.rows | renumbered).items()}
@@ -221,7 +223,8 @@ class Engine:
         """The ops that were submitted, as one plan without its dependencies."""
         used = {*DENSE, "route", "op_id", "part"}.union(*map(vars, self.ops))
         rows = {name: self._column(name, column.dtype) for name, column in PLAN_COLUMNS.items() if name in used}
-        return Plan(self.fabric, rows, Ragged.from_lists([]), self._all_routes())
+        after = Ragged.from_lists([])
+        return Plan(self.fabric, rows, after, self._all_routes(), seeded=self.seeded, balances=self.balances)
 
     def _all_routes(self) -> Ragged:
         return Ragged.from_lists([route.links for route in self.routes])
@@ -233,7 +236,7 @@ class Engine:
         names = self.fabric.names
         what = f"op {op.op_id} of step {steps[op.step]!r}"
         if op.kind == TRANSFER:
-            what += f" ({op.amount:,} bytes from {names[op.src]} to {names[op.dst]})"
+            what += f" ({counted(op.amount, 'byte')} from {names[op.src]} to {names[op.dst]})"
         elif op.kind == COMPUTE:
             what += f" (a compute on {names[op.src]})"
         if op.start == NONE:

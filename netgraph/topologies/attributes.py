@@ -27,6 +27,10 @@ def _list_of(kind: type) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)
 
 
+def _is_list_of_pairs(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(_list_of(str)(pair) and len(pair) == 2 for pair in value)
+
+
 def _is_count(value: Any) -> bool:
     return type(value) is int and value > 0
 
@@ -71,6 +75,7 @@ GRAPH_ATTRIBUTES = {
     "algorithm": GraphAttribute("the default collective algorithm", survives_file=False),
     "sharing": GraphAttribute("the default sharing model", _is_sharing, survives_join=True),
     "cut_off": GraphAttribute("the ranks that faults have cut off from the rest", _list_of(object)),
+    "dead_links": GraphAttribute("the two ends of each link that faults have removed", _is_list_of_pairs),
     "reroute_after": GraphAttribute("the seconds until routing sees a link die or return", survives_join=True),
     "events_until": GraphAttribute("the seconds up to which failures were drawn", _is_rate, survives_join=True),
     "shape": GraphAttribute("the ranks along each axis", _is_shape),

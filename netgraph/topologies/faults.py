@@ -39,7 +39,8 @@ def with_faults(
     """A copy of a graph with faults.
 
     Labels do not change: a dead node stays, with `dead=True` and no edges. Ranks outside the largest set that can all
-    reach one another are cut off. The notes and `graph.graph["cut_off"]` name them.
+    reach one another are cut off. The notes and `graph.graph["cut_off"]` name them. For the trace, a slowed edge gets
+    a `slow_factor`, and `graph.graph["dead_links"]` names the ends of each edge that `dead_links` removed.
 
     Some topologies make several nodes of one physical switch, or one node of several. A fault of such a node gets a
     note that names its `chassis`.
@@ -103,6 +104,9 @@ def with_faults(
     remember_routers(damaged, fabric)
     damaged.remove_edges_from(fabric.edge(link) for link in np.flatnonzero(gone).tolist())
     kill_nodes(damaged, [fabric.labels[node] for node in np.flatnonzero(remaining == 0).tolist()])
+    if cut:
+        ends = [[*map(str, fabric.edge(link))] for fault in cut for link in fault.links]
+        damaged.graph["dead_links"] = [*damaged.graph.get("dead_links", []), *ends]
     if gone.any():
         allow_detours(damaged)
 
@@ -120,6 +124,14 @@ def with_faults(
         earlier = [note for note in damaged.graph.get("notes", []) if not str(note).startswith(_FAILOVER_NOTE)]
         damaged.graph["notes"] = [*earlier, *notes]
     return damaged
+
+
+def dead_links_of(fabric: Fabric) -> Array:
+    """The node ids of the directed links that `dead_links` removed and nobody has put back, as [link, end]."""
+    names = {name: node for node, name in enumerate(fabric.names)} if "dead_links" in fabric.graph.graph else {}
+    found = [[names.get(end, -1) for end in ends] for ends in fabric.graph.graph.get("dead_links", [])]
+    ends = np.array([ends for ends in found if min(ends) >= 0], np.int32).reshape(-1, 2)
+    return ends[fabric.links_between(ends[:, 0], ends[:, 1]) < 0]
 
 
 def remember_routers(graph: nx.DiGraph, fabric: Fabric) -> None:
@@ -141,8 +153,9 @@ def _slow_down(graph: nx.DiGraph, fabric: Fabric, links: list[LinkFault], by_nod
     for fault in links:
         np.minimum.at(factors, fabric.resource[fault.links], fault.factor)
     for link in np.flatnonzero(factors[fabric.resource] < 1).tolist():
-        edge = graph.edges[fabric.edge(link)]
-        edge.update(derived_from(edge, {"bandwidth": float(fabric.bandwidth[link] * factors[fabric.resource[link]])}))
+        edge, factor = graph.edges[fabric.edge(link)], float(factors[fabric.resource[link]])
+        edge.update(derived_from(edge, {"bandwidth": float(fabric.bandwidth[link]) * factor}))
+        edge["slow_factor"] = edge.get("slow_factor", 1) * factor
 
 
 def _shrink_pools(graph: nx.DiGraph, fabric: Fabric, remaining: Array, dead_chassis: set[str]) -> None:

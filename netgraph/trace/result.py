@@ -61,15 +61,17 @@ class Result:
     nodes = _whole_table("nodes")
 
     def __init__(
-        self, makespan_ns: float, summarise: Callable[[], dict[str, Any]], sources: Mapping[str, Source]
+        self,
+        makespan_ns: float,
+        summarise: Callable[[], dict[str, Any]],
+        sources: Mapping[str, Source],
+        _general_notes: Mapping[str, str] | None = None,
     ) -> None:
         self.makespan_ns = makespan_ns
         self.routing: RoutingSpec = None  # as `simulate` was given it; not part of the trace
         self.scenario: dict[str, Any] | None = None  # resolved, if the run came from one
         self.seconds: dict[str, float] = {}  # of wall time, by phase; not part of the trace
-        # For a note that holds this run's own figures, a wording that fits many runs, or "" to leave it out there.
-        self.general_notes: dict[str, str] = {}  # not part of the trace
-        self.seeded = False  # whether another seed could have given other paths; not part of the trace
+        self._general_notes = dict(_general_notes or {})
         self._summarise = summarise
         self._sources = dict(sources)
 
@@ -200,6 +202,11 @@ def _from_tables(summary: dict[str, Any], tables: dict[str, pa.Table]) -> Result
         return iter(table.to_batches() or [empty_batch(table.schema)])
 
     return Result(summary["makespan_ns"], lambda: summary, {name: partial(batches, t) for name, t in tables.items()})
+
+
+def general_notes_of(result: Result) -> dict[str, str]:
+    """For each note that holds this run's own figures, a wording that fits many runs, or "" to leave it out there."""
+    return result._general_notes
 
 
 def write_files(result: Result, folder: Path) -> None:

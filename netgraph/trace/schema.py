@@ -65,6 +65,7 @@ OPTIONAL_SCHEMAS = {
     ),
     "link_bytes": _schema({"link_id": _INT, "start_ns": _FLOAT, "finish_ns": _FLOAT, "bytes": _LONG}, {}),
     "events": _schema({"link_id": _INT, "time_ns": _FLOAT, "factor": _FLOAT}, {}),
+    "dead_links": _schema({"src": _INT, "dst": _INT}, {}),
 }
 
 

@@ -17,8 +17,9 @@ from netgraph.errors import NetgraphError
 from netgraph.limits import available_memory
 from netgraph.ops.workload import Workload
 from netgraph.routing.strategy import Strategy
+from netgraph.trace.result import general_notes_of
 
-# The figures of a policy's `runs`, one for each seed, or else an `error`; and their `Result.general_notes`.
+# The figures of a policy's `runs`, one for each seed, or else an `error`; and their `general_notes_of`.
 Outcome = dict[str, Any]
 
 _BYTES_PER_WORKER, _BYTES_PER_OP = 400e6, 3000  # enough for a flow that is sprayed over long paths
@@ -79,10 +80,9 @@ def _run(
                 | flow_statistics(result, crossing=True)
                 | offered_and_accepted(result, model.shares_bandwidth)
             )
-            general_notes |= result.general_notes
-            seeded = result.seeded
+            general_notes |= general_notes_of(result)
             del result  # before the next run needs as much memory
-            if not seeded:
+            if not runs[-1]["seeded"]:
                 break
     except NetgraphError as error:
         return {"error": str(error), "general_notes": general_notes}

@@ -23,6 +23,7 @@ from netgraph.routing.terminals import injection_links, loopback_paths
 from netgraph.scenario import Scenario
 from netgraph.scenario.running import as_list, seed_of
 from netgraph.text import counted
+from netgraph.trace.result import general_notes_of
 from netgraph.units import PS_PER_NS, PS_PER_S, Quantity, to_ps
 from netgraph.workloads import traffic
 from netgraph.workloads.traffic.arrivals import arrivals, offered
@@ -186,7 +187,7 @@ def at_zero_load(offer: Traffic, strategy: Strategy, model: SharingModel, engine
         "load_bound": None if bound is None else bound / overhead,
         "guess": bound / overhead if bound else sampled_bound,
         "injection_limit": float(can_send / 1e9 / crossing_share / offer.bytes_per_ns(1)),
-        "notes": [result.general_notes.get(note, note) for note in summary["notes"]],
+        "notes": [general_notes_of(result).get(note, note) for note in summary["notes"]],
     }
 
 
@@ -213,7 +214,7 @@ def at_load(
     if not measured.any():
         raise InputError("no flow was created in the `window`; make it longer")
     summary = result.summary()
-    notes = [result.general_notes.get(note, note) for note in summary["notes"]]
+    notes = [general_notes_of(result).get(note, note) for note in summary["notes"]]
     return mean_and_p99((flows.finish_ns - flows.ready_ns)[measured]) | {
         "accepted": flows.delivered(begin, end, model.shares_bandwidth) / timing.window / offer.bytes_per_ns(1),
         "flows": int(measured.sum()),

@@ -127,14 +127,14 @@ def _admit(state: State, routers: Routers, row: int, now: int) -> int:
             if moves:
                 sending = duration(wire_bytes(state.ops, row), rate)
                 message.finish = later(later(now, latency - extra_latency(state.ops, row)), sending)
-            return _cut(state, routers, row, 0, now)
+            return _next_packet(state, routers, row, 0, now)
         end = later(now, latency)
     finish(state, row, end)
     return NONE
 
 
 @inline
-def _cut(state: State, routers: Routers, row: int, number: int, since: int) -> int:
+def _next_packet(state: State, routers: Routers, row: int, number: int, since: int) -> int:
     message, index = routers.messages[row], allocate(routers.pools[PACKETS], routers.packets)
     packet, size = routers.packets[index], min(routers.packet, message.unsent)
     packet.payload = size
@@ -438,7 +438,7 @@ def _leave_source(state: State, routers: Routers, packet: Any, start: int, flit_
     message.flits_sent += packet.flits
     if message.unsent:
         since = max(later(message.admitted, whole_ps(message.flits_sent * flit_time)), now)
-        _at_router(routers, _cut(state, routers, row, packet.number + 1, since), since, False)
+        _at_router(routers, _next_packet(state, routers, row, packet.number + 1, since), since, False)
 
 
 @inline

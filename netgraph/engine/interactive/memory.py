@@ -11,6 +11,7 @@ from netgraph.engine.interactive.events import Behaviour, causes_of
 from netgraph.engine.interactive.port import DevicePort
 from netgraph.errors import InputError
 from netgraph.ops.annotations import Outcome, Reporter, Summary
+from netgraph.text import counted
 from netgraph.units import format_bytes
 
 
@@ -63,7 +64,7 @@ class Memory:
 
     def access(self, writing: bool, node: int, size: int, step: str) -> simpy.Event:
         net = self.net
-        who = f"a {'write' if writing else 'read'} of {size:,} bytes by node {net.fabric.names[node]}"
+        who = f"a {'write' if writing else 'read'} of {counted(size, 'byte')} by node {net.fabric.names[node]}"
         if self.capacity is not None and size > self.capacity:
             raise InputError(f"{who} can never go on: the capacity of {self.name} is {self.capacity:,} bytes")
         taken, given = (self.room, self.data) if writing else (self.data, self.room)

@@ -129,7 +129,7 @@ class Wormhole(SimPyModel):
         if not op.walk:  # its packets may spread over lanes, but a flow gets one lane's worth at most
             message.finish = self.now + super().unloaded_time(op, route) - op.extra_latency
         self.observer.on_queue(op)
-        self._enqueue(self._cut(message, 0))
+        self._enqueue(self._next_packet(message, 0))
         yield message.sent
         self.observer.on_rate_change(op, message.finish + op.extra_latency)
         yield from self.wait(message.finish + op.extra_latency - self.now)
@@ -142,7 +142,7 @@ class Wormhole(SimPyModel):
     def _flit_time(self, op: Op, link: int) -> float:
         return self.router.flit * 1e12 / min(self.bandwidth[link], op.max_rate)
 
-    def _cut(self, message: Message, number: int) -> Packet:
+    def _next_packet(self, message: Message, number: int) -> Packet:
         size = min(self.router.packet or message.unsent, message.unsent)
         message.unsent -= size
         message.under_way += 1
@@ -275,7 +275,7 @@ class Wormhole(SimPyModel):
             self._at_router(source[0], self.now, self._ask)
         message.flits_sent += packet.flits
         if message.unsent:
-            following = self._cut(message, packet.number + 1)
+            following = self._next_packet(message, packet.number + 1)
             following.since = max(message.admitted + whole_ps(message.flits_sent * flit_time), self.now)
             self._at_router(following, following.since, self._enqueue)
         else:

@@ -47,7 +47,7 @@ class Run:
         self.routing, self.sharing, self.engine, self.seed = routing, sharing, engine, seed
         self.steps, self.units, self.annotations = list(work.steps), list(work.units), work.annotations.copy()
         self.annotations.notes = list(dict.fromkeys([*plan.fabric.notes, *plan.notes, *work.annotations.notes]))
-        self.general_notes: dict[str, str] = {}  # see `Result`
+        self.general_notes: dict[str, str] = {}  # see `general_notes_of`
         self.finish = self._last_bytes() if sharing.transport.ack else timings.finish
         self.makespan_ns = int(self.finish.max(initial=0)) / PS_PER_NS
         self.intervals = link_bytes.intervals(int(self.finish.max(initial=0))) if link_bytes else None

@@ -1,6 +1,6 @@
 """From a finished run to a `Result`. The summary's figures are worked out when first asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ from netgraph.engine.results.run import Run
 from netgraph.ops.annotations import Outcome, Summary
 from netgraph.ops.columns import TRANSFER
 from netgraph.text import counted
+from netgraph.topologies.faults import dead_links_of
 from netgraph.topologies.ports import switch_ports
 from netgraph.trace.result import Result, Source
-from netgraph.units import PS_PER_NS, format_ns
+from netgraph.units import PS_PER_NS, format_ns, to_ps
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 TABLES = ("flows", "tasks", "routes", "links", "nodes")
 
 _BUSIEST_LINKS = 5
+_NOT_DESCRIBED = ("notes", "dead_links", "events_until")  # the trace or its notes say these in another way
 
 
 def bus_factor(collective: str, ranks: int) -> float:
@@ -33,15 +35,13 @@ def bus_factor(collective: str, ranks: int) -> float:
 
 def table_sources(run: Run) -> dict[str, Source]:
     optional = {"collectives": bool(run.annotations.collectives), "link_bytes": run.intervals is not None}
-    optional["events"] = len(run.changes.time) > 0
+    optional |= {"events": len(run.changes.time) > 0, "dead_links": len(dead_links_of(run.fabric)) > 0}
     names = [*TABLES, *(name for name, is_present in optional.items() if is_present)]
     return {name: partial(_batches, run, name) for name in names}
 
 
 def result_of(run: Run, sources: dict[str, Source]) -> Result:
-    result = Result(run.makespan_ns, partial(_summary, run), sources)
-    result.general_notes, result.seeded = run.general_notes, run.plan.seeded
-    return result
+    return Result(run.makespan_ns, partial(_summary, run), sources, run.general_notes)
 
 
 def _batches(run: Run, table: str, columns: Sequence[str] | None) -> Iterator["pa.RecordBatch"]:
@@ -63,7 +63,6 @@ def _figures(run: Run) -> Summary:
     fabric, (size, flows, utilization) = run.fabric, run.link_totals
     bound = run.resource_bound_ns
     busiest = np.lexsort((-utilization, -bound[fabric.resource]))[:_BUSIEST_LINKS].tolist()
-    described = {key: value for key, value in fabric.graph.graph.items() if key != "notes" and _is_plain(value)}
     return {
         "makespan_ns": run.makespan_ns,
         "flows": int(run.route_totals[1].sum()),
@@ -73,6 +72,8 @@ def _figures(run: Run) -> Summary:
         "sharing_options": dict(run.sharing.options),
         "engine": run.engine,
         "seed": run.seed,
+        "seeded": bool(run.plan.seeded or (run.routing.draws and run.timings.replanned is not None)),
+        "sprays_by_load": run.plan.balances,
         "resource_bound_ns": float(bound.max(initial=0)),
         "busiest_resource": fabric.resource_name(busiest[0]) if bound.any() else None,
         "busiest_links": [
@@ -82,7 +83,7 @@ def _figures(run: Run) -> Summary:
             if flows[link]
         ],
         "steps": _step_figures(run),
-        "topology": {str(key): list(value) if isinstance(value, tuple) else value for key, value in described.items()}
+        "topology": _described(fabric.graph.graph)
         | {"ranks": len(fabric.ranks), "nodes": len(fabric.labels), "links": len(size)}
         | {"switch_ports": sum(switch_ports(fabric).values())},
         "details": [],
@@ -151,6 +152,17 @@ def _with_bandwidths(facts: dict[str, Any], figures: dict[str, float]) -> dict[s
         return facts
     algbw = facts["size"] / time_ns * 1e9
     return facts | {"algbw": algbw, "busbw": algbw * bus_factor(facts["collective"], facts["ranks"])}
+
+
+def _described(attributes: Mapping[Any, Any]) -> dict[str, Any]:
+    """The graph's plain attributes, with times in nanoseconds like the rest of the summary."""
+    described: dict[str, Any] = {}
+    for key, value in attributes.items():
+        if key == "reroute_after" and value is not None:
+            described["reroute_after_ns"] = to_ps(value, key) / PS_PER_NS
+        elif key not in _NOT_DESCRIBED and _is_plain(value):
+            described[str(key)] = list(value) if isinstance(value, tuple) else value
+    return described
 
 
 def _is_plain(value: Any) -> bool:

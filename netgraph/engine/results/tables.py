@@ -14,6 +14,7 @@ from netgraph.engine.results.link_intervals import whole_bytes
 from netgraph.engine.results.parts import first_parts, own_bottlenecks, parts_of
 from netgraph.engine.results.run import Run
 from netgraph.ops.columns import COLUMNS, COMPUTE, NONE, TRANSFER
+from netgraph.topologies.faults import dead_links_of
 from netgraph.trace.attributes import attribute_columns
 from netgraph.trace.collectives import collective_ids, steps_and_times
 from netgraph.trace.schema import OPTIONAL_SCHEMAS, SCHEMAS, coded, numbers, texts
@@ -257,6 +258,11 @@ def _events(run: Run) -> Iterator[Columns]:
     yield {"link_id": lambda: link, "time_ns": lambda: time / PS_PER_NS, "factor": lambda: factor}
 
 
+def _dead_links(run: Run) -> Iterator[Columns]:
+    src, dst = dead_links_of(run.fabric).T
+    yield {"src": lambda: src, "dst": lambda: dst}
+
+
 _MAKERS = {
     "flows": _flows,
     "tasks": _tasks,
@@ -266,4 +272,5 @@ _MAKERS = {
     "collectives": _collectives,
     "link_bytes": _link_bytes,
     "events": _events,
+    "dead_links": _dead_links,
 }
