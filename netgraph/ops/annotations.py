@@ -92,8 +92,11 @@ def _check_assumption(holds: Callable[[Fabric], bool], what: str, outcome: Outco
 def _report_renumbered(
     reporters: list[Reporter], first: Array, last: Array, outcome: Outcome, summary: Summary
 ) -> None:
+    def finishes(ops: Array) -> Array:
+        return outcome.finishes(last[ops])
+
     def times(ops: Array) -> tuple[Array, Array, Array]:
-        return *outcome.times(first[ops])[:2], outcome.times(last[ops])[2]
+        return *outcome.times(first[ops])[:2], finishes(ops)
 
     for report in reporters:
-        report(outcome._replace(times=times), summary)
+        report(outcome._replace(times=times, finishes=finishes), summary)

@@ -39,6 +39,18 @@ def test_a_started_workload_runs_as_it_does_alone(sharing):
         assert (net.result().flows, net.result().tasks) == (alone.flows, alone.tasks)
 
 
+def test_a_started_job_reports_its_own_times_after_other_ops():
+    work = ng.Workload(ng.topologies.gpu_like(1, 2))
+    model = {"layers": 2, "hidden": 256, "heads": 4, "sequence": 128, "vocab": 512}
+    ng.workloads.training(work, model, pp=2, microbatches=2, flops=1e12)
+    net = ng.Network(simpy.Environment(), work.graph)
+    for _ in range(5):
+        net.compute(0, 0, unit="other")
+    net.env.run(net.start(work))
+    alone = ng.simulate(work, engine="simpy")
+    assert net.result().summary()["steps"]["training"] == alone.summary()["steps"]["training"]
+
+
 def test_outstanding_work_is_an_error_that_says_who_waits():
     net = network()
     net.send(0, 1, 1000)
