@@ -1,6 +1,6 @@
 """The changes of links' capacities during a run, from the trace's optional table `events`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,11 +40,46 @@ def schedules(events: CapacityEvents) -> dict[int, tuple[tuple[int, float], ...]
     return {link: tuple(schedule) for link, schedule in found.items()}
 
 
+def changing_together(events: CapacityEvents) -> list[list[int]]:
+    """The links that have events, in groups with the same schedule. The earliest to change come first."""
+    together = defaultdict(list)
+    for link, schedule in schedules(events).items():
+        together[schedule].append(link)
+    return [together[schedule] for schedule in sorted(together)]
+
+
+def node_factors(links: Links, events: CapacityEvents) -> Array:
+    """By node, the least factor that all its links took at once. A node with one cable leaves that to the cable."""
+    degree = np.bincount(np.append(links.src, links.dst), minlength=len(links.names))
+    ends = np.append(links.src[events.link], links.dst[events.link])
+    changes = np.stack([ends, np.tile(events.time, 2), np.tile(events.factor, 2)], axis=1)
+    changes, counts = np.unique(changes, axis=0, return_counts=True)
+    node, factor = changes[:, 0].astype(np.int64), changes[:, 2]
+    whole = (counts >= degree[node]) & (counts > 2)
+    factors = np.ones(len(degree))
+    np.minimum.at(factors, node[whole], factor[whole])
+    return factors
+
+
 def factor_label(factor: float) -> str:
     return {0.0: "down", 1.0: "restored"}.get(factor, f"at {100 * factor:.4g}%")
 
 
-def links_label(links: Links, members: Sequence[int]) -> str:
+def links_label(links: Links, members: Sequence[int], failed: Array) -> str:
+    """Links that changed because their nodes `failed` are named by those nodes, or by the chassis that they make up."""
+    ends = np.stack([links.src[members], links.dst[members]])
+    if len(members) <= 2 or not failed[ends].any(axis=0).all():
+        return cables_label(links, members)
+    nodes = np.unique(ends[failed[ends]])
+    parts, failed_parts = Counter(links.chassis), Counter(links.chassis[node] for node in nodes)
+    whole = {name for name, count in failed_parts.items() if name and count == parts[name] > 1}
+    first, *others = dict.fromkeys(links.chassis[n] if links.chassis[n] in whole else links.names[n] for n in nodes)
+    name = first + (f" and {counted(len(others), 'other node')}" if others else "")
+    is_all = len(members) == np.count_nonzero(np.isin(links.src, nodes) | np.isin(links.dst, nodes))
+    return name if is_all else f"{len(members):,} links of {name}"
+
+
+def cables_label(links: Links, members: Sequence[int]) -> str:
     """The two directions of a cable are named as one."""
     first, *others = members
     if len(others) == 1 and (links.src[first], links.dst[first]) == (links.dst[others[0]], links.src[others[0]]):

@@ -46,7 +46,7 @@ def transmission_ps(size: Array, rate: Array) -> Array:
 
 
 class Links:
-    """The fabric of a trace. `names`, `kinds`, `coords` and `alive` are by node id, and the rest by link id."""
+    """The fabric of a trace. `names`, `kinds`, `coords`, `alive` and `chassis` are by node, and the rest by link."""
 
     def __init__(self, result: Result) -> None:
         nodes, links = result.table("nodes").to_pydict(), result.table("links").to_pydict()
@@ -54,6 +54,7 @@ class Links:
         self.kinds = np.array(nodes["kind"])
         self.coords: list[list[float] | None] = nodes["coord"]
         self.alive = np.array(nodes["alive"], bool)
+        self.chassis = [str(name or "") for name in nodes.get("chassis", [""] * len(self.names))]
         self.src, self.dst, self.lanes = (np.array(links[name], np.int64) for name in ("src", "dst", "lanes"))
         self.bytes, self.flows = np.array(links["bytes"], np.int64), np.array(links["flows"], np.int64)
         self.bandwidth, self.utilization = np.array(links["bandwidth"], float), np.array(links["utilization"], float)

@@ -47,6 +47,28 @@ def test_jobs_that_delay_each_other_are_both_told():
     assert "short delayed step long by at most 1 ms" in first and "long delayed step short by at most 1 ms" in first
 
 
+def requests_beside_a_backup(at, priority=0):
+    work = ng.Workload(topologies.mesh([2], "1 GB/s"))
+    with work.step("backup"):
+        work.send(0, 1, "50 MB")
+    with work.step("requests"):
+        work.send(0, 1, "1 MB", at=at, priority=priority)
+    return ng.explain(run(work))
+
+
+def test_requests_that_a_backup_slows_are_told_of_though_the_last_is_on_time():
+    """The first two take 2 ms for 1, and the third comes after the backup: 2 ms of 5 are lost."""
+    first = requests_beside_a_backup(["0 ms", "10 ms", "60 ms"]).findings[0]
+    assert first.startswith("The flows of step requests lost an estimated 40% of their time to step backup")
+    assert "and one of them 1 ms" in first
+
+
+def test_a_lower_priority_delays_nobody():
+    """Each of the two requests loses 1 ms to the other."""
+    delays = requests_beside_a_backup([0, 0], priority=1).delays
+    assert {one["by"]: one["all_ops_ns"] for one in delays if one["step"] == "requests"} == {"requests": 2 * MS}
+
+
 @pytest.mark.parametrize("sharing", CONTENDED)
 def test_blame_covers_the_backlog_that_a_neighbour_leaves_in_a_ring(sharing):
     graph = topologies.wafer((2, 2), (2, 3), "1 TB/s", "2 ns", inter_bandwidth="256 GB/s")
@@ -90,6 +112,16 @@ def test_oversubscription_is_not_called_collisions():
     assert "collisions" not in causes(told)
 
 
+@pytest.mark.parametrize("spines", [1, 4])
+def test_uplinks_are_not_blamed_for_what_a_hosts_link_needs_anyway(spines):
+    work = ng.Workload(topologies.leaf_spine(2, spines=spines, hosts_per_leaf=4, bandwidth="1 GB/s"))
+    work.send(np.arange(4), 4, "1 MB")
+    result = run(work, routing="ecmp")
+    links = result.links.to_pylist()
+    assert max(link["flows"] for link in links if link["link_class"] == "uplink") > 1
+    assert not {"collisions", "oversubscription"} & set(causes(ng.explain(result)))
+
+
 def test_tensor_parallel_traffic_is_charged_to_nvlink_and_the_last_stage_is_named():
     scenario = ROOT / "scenarios" / "training.yaml"
     told = ng.explain(ng.run(scenario), scenario)
@@ -109,6 +141,17 @@ def test_a_bubble_is_the_textbook_share():
     told = ng.explain(ng.simulate(work))
     assert told.causes[0]["cause"] == "bubble"
     assert told.causes[0]["time_ns"] / told.makespan_ns == pytest.approx(3 / 7, rel=0.1)
+
+
+def test_waiting_on_a_slow_link_between_stages_is_no_bubble():
+    healthy = topologies.gpu_like(4, gpu="H100")
+    work = ng.Workload(healthy)
+    workloads.training(work, "llama3-70b", layers=16, pp=4, tp=8, batch=8)
+    slowed = work.on(topologies.with_faults(healthy, slow_links=[[8, "switch", 0.005]]))
+    results = ng.simulate(work), ng.simulate(slowed)
+    idle, idle_if_slowed = (result.summary()["steps"]["training"]["idle_ns"] for result in results)
+    assert idle_if_slowed > 2 * idle
+    assert [causes(ng.explain(one))["bubble"]["time_ns"] for one in results] == pytest.approx([idle] * 2, rel=0.1)
 
 
 @pytest.mark.parametrize("slower", [1, 1.5])

@@ -1,13 +1,18 @@
 """What `explain`, `compare`, `diff` and a replay make of events. Times are nanoseconds, and a byte takes one."""
 
+import json
+
+import numpy as np
 import pytest
 
 import netgraph as ng
+from netgraph.analysis.report.perfetto import write_perfetto
 from netgraph.formats import read_workload
 from netgraph.topologies import with_events
 from tests.engine.test_event_properties import ROUTINGS, random_case
 from tests.engine.test_events import CONTENDING, event, on_spine, pair, sent, triangle, two_spines
 from tests.support import SHARINGS, column
+from tests.topologies.test_chassis import cluster
 
 
 def parts(explanation):
@@ -23,7 +28,7 @@ def test_an_outage_and_a_slowdown_are_charged_to_the_events(sharing, tmp_path):
     assert told.stalls == [
         {"op_id": 0, "step": "main", "src": "0", "dst": "1", "link": "0 -> 1", "stalled_ns": 500, "rerouted": False}
     ]
-    assert told.findings[0].startswith("The events cost an estimated 700 ns (41% of the run), all of it while 0 <-> 1")
+    assert "cost an estimated 700 ns (41% of the run), all of it in the outage of 0 <-> 1" in told.findings[0]
     assert "1 transfer stalled" in told.findings[0] and "longest stalls" in str(told)
     assert [change["gain_ns"] for change in told.what_if if change["kind"] == "events"] == [700]
     bounds = {bound["bound"]: bound["time_ns"] for bound in told.bounds}
@@ -110,6 +115,33 @@ def test_a_dead_spine_costs_a_sprayed_transfer_what_it_would_gain_without(src, d
     assert "collisions" not in [cause["cause"] for cause in told.causes]
     chain = next(bound for bound in told.bounds if bound["bound"] == "dependency_chain")
     assert chain["time_ns"] == pytest.approx(expected["transmission"], abs=2)
+
+
+@pytest.mark.parametrize(("src", "dst", "cost"), [([0, 1, 2, 3], [4, 5, 6, 7], 10_000), ([0, 1, 2], 4, 0)])
+def test_transfers_that_start_after_an_outage_pay_for_the_spines_that_they_lack(src, dst, cost):
+    """Four take twice as long on two spines. Three to one host are held back by its link either way."""
+    events = sprayed(src, dst, [1, 2], 0).causes
+    assert next(one["time_ns"] for one in events if one["cause"] == "events") == pytest.approx(cost, abs=2)
+    if cost:
+        assert events[0]["subject"] == "spine1 and 1 other node" and "10 us is contention" in events[0]["text"]
+
+
+@pytest.mark.parametrize("dead", ["spine0", "spine_chassis0"])
+def test_a_dead_switch_or_chassis_has_its_own_name(dead, tmp_path):
+    work = ng.Workload(with_events(cluster(), [{"at": "1 us", "nodes": [dead], "factor": 0, "duration": "1 ms"}]))
+    ng.workloads.all_to_all(work, "1 MB")
+    result = ng.simulate(work, "spray", "fair", engine="simpy")
+    assert ng.explain(result).causes[0]["subject"] == dead
+    marks = json.loads(write_perfetto(result, tmp_path / "t.json").read_text())["traceEvents"]
+    assert [mark["name"] for mark in marks if mark["ph"] == "i"] == [f"{dead} down", f"{dead} restored"]
+
+
+def test_figures_count_a_rerouted_transfer_once():
+    """It takes 1,000 ns alone, and stalls for 300."""
+    result = ng.simulate(sent(triangle(), [event(400, 0)], 300))
+    assert ng.plot(result, "slowdown").axes[0].lines[0].get_ydata() == pytest.approx([1.3])
+    counts, edges, _ = ng.plot(result, "flow_times").axes[0].patches[0].get_data()
+    assert counts.sum() == counts[np.searchsorted(edges, 1.3) - 1] == 1
 
 
 def test_a_note_tells_busy_from_utilization():

@@ -1,17 +1,14 @@
 """What was going on when: a run of any size, summed into a fixed number of time slots."""
 
 import re
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.capacity_events import CapacityEvents, links_label, schedules
-from netgraph.analysis.drawing.failures import TimedLosses, node_factors
-from netgraph.analysis.trace_columns import Links
+from netgraph.analysis.capacity_events import CapacityEvents, changing_together, links_label, node_factors
+from netgraph.analysis.drawing.failures import TimedLosses
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, blocks
-from netgraph.text import counted
 
 MAX_TIMELINE_ROWS = 40
 
@@ -122,29 +119,14 @@ def capacity_rows(trace: TraceView, events: CapacityEvents) -> tuple[list[str], 
 
     Links that change together share a row, the earliest first. If that is still too many rows, the last holds the rest.
     """
-    together = defaultdict(list)
-    for link, schedule in schedules(events).items():
-        together[schedule].append(link)
-    groups = [together[schedule] for schedule in sorted(together)]
-    failed = node_factors(trace.links, events) < 1
-    names = [_row_name(trace.links, members, failed) for members in groups[:_MOST_CAPACITY_ROWS]]
+    groups, failed = changing_together(events), node_factors(trace.links, events) < 1
+    names = [links_label(trace.links, members, failed) for members in groups[:_MOST_CAPACITY_ROWS]]
     if len(groups) > _MOST_CAPACITY_ROWS:
         names[-1] = f"{sum(map(len, groups[_MOST_CAPACITY_ROWS - 1 :])):,} more links"
     row_of = np.full(len(trace.links), len(names) - 1)
     for row, members in enumerate(groups[: len(names)]):
         row_of[members] = row
     return names, row_of[events.link]
-
-
-def _row_name(links: Links, members: list[int], failed: Array) -> str:
-    """Links that changed because their nodes did are named by those nodes."""
-    ends = np.stack([links.src[members], links.dst[members]])
-    if len(members) <= 2 or not failed[ends].any(axis=0).all():
-        return links_label(links, members)
-    first, *others = nodes = np.unique(ends[failed[ends]])
-    name = links.names[first] + (f" and {counted(len(others), 'other node')}" if others else "")
-    is_all = len(members) == np.count_nonzero(np.isin(links.src, nodes) | np.isin(links.dst, nodes))
-    return name if is_all else f"{len(members):,} links of {name}"
 
 
 def capacity_shares(trace: TraceView, events: CapacityEvents, row: Array, rows: int) -> Array:

@@ -14,8 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import offset_copy
 
-from netgraph.analysis.capacity_events import capacity_events
-from netgraph.analysis.drawing.failures import dead_links, node_factors
+from netgraph.analysis.capacity_events import capacity_events, node_factors
+from netgraph.analysis.drawing.failures import dead_links
 from netgraph.analysis.drawing.positions import Positions, name_stem, place
 from netgraph.analysis.drawing.style import WIDTH, label, new_figure
 from netgraph.analysis.trace_columns import Links

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netgraph.analysis.capacity_events import CapacityEvents
-from netgraph.analysis.trace_columns import Links
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, ranges
 from netgraph.topologies.capacity_over_time import degraded_periods
@@ -21,19 +19,6 @@ class TimedLosses(NamedTuple):
     begin: Array
     end: Array
     time: Array
-
-
-def node_factors(links: Links, events: CapacityEvents) -> Array:
-    """By node, the least factor that all its links took at once. A node with one cable leaves that to the cable."""
-    degree = np.bincount(np.append(links.src, links.dst), minlength=len(links.names))
-    ends = np.append(links.src[events.link], links.dst[events.link])
-    changes = np.stack([ends, np.tile(events.time, 2), np.tile(events.factor, 2)], axis=1)
-    changes, counts = np.unique(changes, axis=0, return_counts=True)
-    node, factor = changes[:, 0].astype(np.int64), changes[:, 2]
-    whole = (counts >= degree[node]) & (counts > 2)
-    factors = np.ones(len(degree))
-    np.minimum.at(factors, node[whole], factor[whole])
-    return factors
 
 
 def dead_links(trace: TraceView) -> tuple[Array, int]:

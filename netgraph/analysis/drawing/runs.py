@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from netgraph.analysis.capacity_events import capacity_events
+from netgraph.analysis.compare.flow_times import transfers_of
 from netgraph.analysis.drawing.activity import (
     Bars,
     bars,
@@ -26,7 +27,6 @@ from netgraph.analysis.trace_columns import largest
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
 from netgraph.ops.columns import NONE
-from netgraph.units import PS_PER_NS
 
 _MOST_CURVES = 6
 _MOST_COSTS = 8
@@ -167,7 +167,9 @@ def _path_bars(path: CriticalPath, losses: TimedLosses, cells: int = 350) -> dic
 
 
 def flow_times(trace: TraceView) -> Figure:
-    times = (trace.finish[: trace.flows] - trace.ready[: trace.flows]) / PS_PER_NS
+    """A transfer that was split or rerouted counts once."""
+    transfers = transfers_of(trace.result)
+    times = transfers.finish_ns - transfers.ready_ns
     if not times.any():
         return empty_figure("No flow took any time.")
     figure = new_figure(2.7)
@@ -184,7 +186,7 @@ def flow_times(trace: TraceView) -> Figure:
     outer = [name.split("/")[0] for name in trace.step_names]
     names = outer if len(set(outer)) > 1 else [name.rpartition("/")[2] for name in trace.step_names]
     groups = {name: group for group, name in enumerate(dict.fromkeys(names))}
-    group = np.array([groups[name] for name in names])[trace.step[: trace.flows]]
+    group = np.array([groups[name] for name in names])[trace.step[trace.last_row[transfers.op]]]
     sizes = np.bincount(group)
     chosen = sorted(largest(sizes, _MOST_CURVES))
     labels = [label(list(groups)[one], 24) for one in chosen]

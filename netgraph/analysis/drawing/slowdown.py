@@ -56,6 +56,9 @@ def _transfers(trace: TraceView) -> tuple[Array, Array, bool]:
     first_parts = np.flatnonzero(np.diff(trace.op[flows], prepend=-1))
     size = np.add.reduceat(trace.size * (trace.routes.counts[trace.route] > 0), first_parts)
     took = np.maximum.reduceat(trace.finish[flows], first_parts) - trace.ready[first_parts]
-    alone = np.maximum.reduceat(alone, first_parts)
+    # The parts of a split transfer run side by side, and those of one that was only rerouted in turn.
+    alone = np.where(
+        np.isin(first_parts, trace.split), np.maximum.reduceat(alone, first_parts), np.add.reduceat(alone, first_parts)
+    )
     kept = (size > 0) & (alone > 0)
     return size[kept], took[kept] / alone[kept], is_estimate

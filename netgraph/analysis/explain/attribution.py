@@ -319,12 +319,14 @@ def _sample_resources(trace: TraceView, victims: Array, at: Array) -> Array:
 def _split_by_overlap(trace: TraceView, victims: Crossings, sharers: Crossings) -> Charges:
     """Split each victim's loss among steps, by what their `sharers` moved over its bottleneck while it waited."""
     both = Crossings(*map(np.concatenate, zip(sharers, victims, strict=True)))  # so that a victim's own step is there
-    group_resource, group_step, group = distinct_pairs(both.resource, trace.step[both.flow])
-    group, weight = group[: len(sharers.flow)], trace.option("weight", 1.0)
+    weight, priority = trace.option("weight", 1.0), trace.option("priority", 0)
+    levels, level = np.unique(priority[both.flow], return_inverse=True)
+    group_resource, kind, group = distinct_pairs(both.resource, trace.step[both.flow] * len(levels) + level)
+    group, group_step, group_priority = group[: len(sharers.flow)], kind // len(levels), levels[kind % len(levels)]
     begin, end, rate = sending(trace, sharers)
     moved = Occupancy(trace, group, begin, end, rate)
     # At a flow's bottleneck no other of its priority gets more for its weight, however fast it was at other times.
-    is_capped = trace.sharing.shares_bandwidth and not trace.option("priority", 0).any()
+    is_capped = trace.sharing.shares_bandwidth and len(levels) == 1
     present = Occupancy(trace, group, begin, end, weight[sharers.flow]) if is_capped else None
     # Back-pressure reaches flows that never cross the link.
     crosses = np.isin(*(pairs.flow * len(trace.links) + pairs.resource for pairs in (victims, sharers)))
@@ -336,7 +338,8 @@ def _split_by_overlap(trace: TraceView, victims: Crossings, sharers: Crossings) 
         owner, group = np.repeat(np.arange(len(rows)), count), ranges(first[block], count)
         begin, end = (times[owner] for times in waiting(trace, rows))
         rate, own = sending(trace, Crossings(rows, at))[2][owner], group_step[group] == trace.step[rows][owner]
-        others = moved.during(group, begin, end)
+        own &= group_priority[group] == priority[rows][owner]
+        others = moved.during(group, begin, end) * (group_priority[group] >= priority[rows][owner])
         if present:
             others = np.minimum(others, present.during(group, begin, end) * rate / weight[rows][owner])
         itself = np.where(own & crosses[block][owner], rate * (end - begin), 0)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from netgraph.analysis.explain.attribution import path_charges
+from netgraph.analysis.explain.attribution import path_charges, run_charges
 from netgraph.analysis.explain.critical_path import CriticalPath
 from netgraph.analysis.explain.link_costs import latency_by_link, transmission_by_link
 from netgraph.analysis.explain.peers import Peers
+from netgraph.analysis.explain.uplink_losses import uplink_losses
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
 from netgraph.text import counted
@@ -28,6 +29,10 @@ class Cause(NamedTuple):
     text: str  # a sentence or two
 
 
+def share_text(share: float) -> str:
+    return "all" if share > 0.995 else "most" if share > 0.5 else f"{share:.0%}"
+
+
 class Evidence:
     """A run's critical path, with its time charged to links and steps. Times are picoseconds."""
 
@@ -37,6 +42,8 @@ class Evidence:
         # A job is an outermost step.
         self.job_names, self.job_of_step = np.unique([s.split("/")[0] for s in trace.step_names], return_inverse=True)
         self.charges = path_charges(trace, path)
+        self.all_charges, self.is_sampled = run_charges(trace)  # off the path too
+        self.uplinks = uplink_losses(trace, path, self.peers)
         self.by_link = {
             "transmission": transmission_by_link(trace, path),
             "latency": latency_by_link(trace, path.rows[path.rows < trace.flows]),
@@ -57,8 +64,7 @@ class Evidence:
         steps = self.trace.step[self.path.rows]
         step = np.bincount(steps, times).argmax()
         own = np.where(steps == step, times, 0)
-        share = own.sum() / times.sum() if times.any() else 1
-        amount = "all" if share > 0.995 else "most" if share > 0.5 else f"{share:.0%}"
+        amount = share_text(own.sum() / times.sum() if times.any() else 1)
         collective = self._main_collective(own)
         if len(self.trace.step_names) == 1 and not collective:
             return ""

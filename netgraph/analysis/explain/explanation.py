@@ -12,7 +12,7 @@ import numpy as np
 from netgraph.aliases import RoutingSpec
 from netgraph.analysis.compare.flow_times import latency_text
 from netgraph.analysis.explain import render
-from netgraph.analysis.explain.attribution import Charges, run_charges
+from netgraph.analysis.explain.attribution import Charges
 from netgraph.analysis.explain.bounds import lower_bounds
 from netgraph.analysis.explain.causes import find_causes
 from netgraph.analysis.explain.causes.events import event_entries, stall_entries
@@ -134,8 +134,8 @@ def explain(
     - Under `hop` the rule is the same, but all of a flow's waits go to the link where it waited longest, because the
       trace names no other.
     - Under `fair` it goes to the other flows on the bottleneck link, in proportion to the bytes that they moved
-      meanwhile at their mean rates. Each counts at no more than the delayed flow's own rate. If they cannot account for
-      the loss, the link that other flows used most is taken instead.
+      meanwhile at their mean rates. Each counts at no more than the delayed flow's own rate, and not at all if its
+      priority is lower. If they cannot account for the loss, the link that other flows used most is taken instead.
     - Under `wormhole` the rule is that of `fair`, at the link where the flow waited. If back-pressure reached it from a
       clearly busier link ahead, that link is taken instead.
 
@@ -144,7 +144,9 @@ def explain(
     busiest link.
 
     Events cost a transfer that is sprayed by load the mean time for which its paths were out, unless its `max_rate` or
-    a link that all its paths take would have held it back anyway. Paths that it never used are not counted.
+    a link that all its paths take would have held it back anyway. A flow that avoids a failed link meets contention
+    on those that are left. Between switches, the cause `events` includes as much of that as evenly spread traffic
+    would have met.
 
     Past 2 million places in queues, or 5 million flow-hops under `fair`, the delays over all ops are divided among
     steps by a sample, and a note says so. The critical path is never sampled.
@@ -177,7 +179,7 @@ def explain(
 
 def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Evidence]:
     """The explanation, and what it was drawn from."""
-    evidence, (all_ops, is_sampled) = Evidence(trace, path), run_charges(trace)
+    evidence = Evidence(trace, path)
     bounds, causes = lower_bounds(trace, path.rows), find_causes(evidence)
     explanation = Explanation(
         makespan_ns=trace.makespan_ns,
@@ -191,9 +193,9 @@ def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Evi
         link_classes=_classes(trace, evidence.by_link),
         nodes=_nodes(trace, path),
         steps=_steps(trace, path),
-        delays=_delays(trace, path, evidence.charges, all_ops),
+        delays=_delays(trace, path, evidence.charges, evidence.all_charges),
         what_if=[],
-        notes=_notes(evidence, is_sampled),
+        notes=_notes(evidence),
         causes=[
             {"cause": cause.kind, "subject": cause.subject, "time_ns": cause.time / PS_PER_NS, "text": cause.text}
             for cause in causes.in_order
@@ -207,7 +209,7 @@ def explain_path(trace: TraceView, path: CriticalPath) -> tuple[Explanation, Evi
     return explanation, evidence
 
 
-def _notes(evidence: Evidence, is_sampled: bool) -> list[str]:
+def _notes(evidence: Evidence) -> list[str]:
     """What the reader must know to trust the figures."""
     trace, path, summary = evidence.trace, evidence.path, evidence.trace.summary
     notes, matters = list(summary["notes"]), 0.01 * trace.end
@@ -219,7 +221,7 @@ def _notes(evidence: Evidence, is_sampled: bool) -> list[str]:
             "A link's `busy` is the least time that it needs for its bytes, as a share of the whole run. Its "
             "`utilization` in the trace is a share of the capacity that the events left it."
         )
-    if is_sampled:
+    if evidence.is_sampled:
         notes.append("Who delayed whom is estimated from a sample for the ops off the critical path.")
     if (trace.requested[path.rows] - trace.ready[path.rows]).sum() > matters and not trace.records("extra_latency_ns"):
         notes.append(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from netgraph.analysis.capacity_events import CapacityEvents, capacity_events, factor_label, links_label
+from netgraph.analysis.capacity_events import CapacityEvents, capacity_events, factor_label, links_label, node_factors
 from netgraph.analysis.drawing.link_use import class_utilization, notable_links, utilization_of
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
@@ -51,12 +51,12 @@ def _marks(trace: TraceView, events: CapacityEvents, process: int) -> Iterator[d
     together = defaultdict(list)
     for link, time, factor in zip(events.link.tolist(), events.time.tolist(), events.factor.tolist(), strict=True):
         together[time, factor].append(link)
-    thread = {"pid": process, "tid": process}
+    thread, failed = {"pid": process, "tid": process}, node_factors(trace.links, events) < 1
     yield thread | {"ph": "M", "name": "thread_name", "args": {"name": "capacity events"}}
     for (time, factor), members in sorted(together.items()):
         named = ", ".join(map(trace.links.name, members[:_MOST_NAMED_LINKS]))
         mark = {"ph": "i", "s": "t", "ts": viewer_time(time), "cat": "capacity"}
-        mark["name"] = f"{links_label(trace.links, members)} {factor_label(factor)}"
+        mark["name"] = f"{links_label(trace.links, members, failed)} {factor_label(factor)}"
         yield thread | mark | {"args": {"factor": factor, "links": len(members), "first_links": named}}
     times, moment = np.unique(np.append(0, events.time), return_inverse=True)
     changes = np.bincount(moment[1:], (events.factor < 1).astype(int) - (events.previous < 1), len(times))

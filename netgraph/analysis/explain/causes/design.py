@@ -19,7 +19,7 @@ def bubble(evidence: Evidence) -> Cause | None:
         return None
     slowest, batches, is_uneven = int(np.argmax(stages)), facts["microbatches"], slow_stage(evidence) is not None
     # More microbatches do nothing for the time that the others wait for a slow stage.
-    time = facts["idle_ns"] * PS_PER_NS - is_uneven * (stages[slowest] - float(np.mean(stages)))
+    time = _scheduled_idle(facts, stages) - is_uneven * (stages[slowest] - float(np.mean(stages)))
     if time < MATTERS / 2 * evidence.trace.end:
         return None
     text = f"The pipeline's bubble leaves the ranks of {job} idle for {evidence.cost(time)}, with {len(stages)} stages"
@@ -27,6 +27,16 @@ def bubble(evidence: Evidence) -> Cause | None:
     if not is_uneven and stages[slowest] > 1.01 * min(stages):
         text += f", and {_stage(job, slowest, len(stages))} computes longest"
     return Cause("bubble", job, time, f"{text}. More microbatches or interleaved stages shrink it.")
+
+
+def _scheduled_idle(facts: dict[str, Any], stages: list[float]) -> float:
+    """A rank's mean idle time, but no more than the schedule accounts for: the rest is waiting on slow transfers.
+
+    A pipeline takes as long as its slowest stage, plus one microbatch in each of the others.
+    """
+    idle = (sum(stages) - max(stages)) / facts["microbatches"] + max(stages) - float(np.mean(stages))
+    in_passes = facts["compute_ns"] + sum(facts["exposed_ns"].get(kind, 0) for kind in ("tp", "cp", "ep"))
+    return float(min(facts["idle_ns"] * PS_PER_NS, idle * in_passes / (facts["compute_ns"] or 1)))
 
 
 def slow_stage(evidence: Evidence) -> Cause | None:

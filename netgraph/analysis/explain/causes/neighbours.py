@@ -33,9 +33,17 @@ def neighbour(evidence: Evidence) -> Cause | None:
         return None
     paths = [(evidence.path, evidence.charges), *_other_paths(evidence)]
     delays = [delay for path, charges in paths if (delay := _longest_delay(trace, job, path, charges, NOTICEABLE))]
-    if delays:  # they are often mutual, and the trace cannot say which job is the intruder
-        delays.sort(key=lambda delay: (not delay.ends_run, -delay.share))
-        return _told(evidence, delays[:2], evidence.job_names.tolist())
+    delays.sort(key=lambda delay: (not delay.ends_run, -delay.share))
+    # They are often mutual, and the trace cannot say which job is the intruder.
+    on_paths = _told(evidence, delays[:2], evidence.job_names.tolist()) if delays else None
+    if off_paths := _slowed_flows(evidence, delays):
+        cause, share = off_paths
+        if on_paths is None:
+            return cause
+        first, second = (on_paths, cause) if delays[0].ends_run or delays[0].share > share else (cause, on_paths)
+        return first._replace(text=f"{first.text} {second.text}")
+    if on_paths:
+        return on_paths
     within = _longest_delay(trace, np.arange(len(job)), evidence.path, evidence.charges, MATTERS)
     return _told(evidence, [within], trace.step_names) if within else None
 
@@ -56,6 +64,36 @@ def _told(evidence: Evidence, delays: list[Delay], names: list[str]) -> Cause:
         if other.share >= min(MATTERS, first.share / 2):
             text += f" {sentence(other)}."
     return Cause("neighbour", names[first.culprit], first.at_most, text)
+
+
+def _slowed_flows(evidence: Evidence, told: list[Delay]) -> tuple[Cause, float] | None:
+    """The job whose flows lost the greatest share of their time to another, and that share.
+
+    Only jobs made mostly of flows with fixed start times count, such as requests. Their paths hold just the last flow.
+    """
+    trace, job, names, charges = evidence.trace, evidence.job_of_step, evidence.job_names, evidence.all_charges
+    flows = slice(trace.flows)
+    owner, took = job[trace.step[flows]], trace.finish[flows] - trace.ready[flows]
+    total, fixed = (np.bincount(owner, times, len(names)) for times in (took, took * (trace.after[flows] == NONE)))
+    victims, culprits = job[trace.step[charges.victim]], job[charges.by]
+    counts = (
+        (charges.victim < trace.flows) & (charges.by != NONE) & (victims != culprits) & (fixed > total / 2)[victims]
+    )
+    counts &= ~np.isin(victims, [delay.victim for delay in told])
+    if not counts.any():
+        return None
+    *pairs, pair = distinct_pairs(victims[counts], culprits[counts])
+    shares = np.bincount(pair, charges.time[counts]) / total[pairs[0]]
+    victim, culprit, share = (column[shares.argmax()] for column in (*pairs, shares))
+    if share < MATTERS:
+        return None
+    blamed = counts & (victims == victim) & (culprits == culprit)
+    rows, which = np.unique(charges.victim[blamed], return_inverse=True)
+    worst = float(np.minimum(np.bincount(which, charges.time[blamed]), trace.contention[rows]).max())
+    where = evidence.peers.class_title(int(np.bincount(charges.link[blamed], charges.time[blamed]).argmax()))
+    text = f"The flows of step {names[victim]} lost an estimated {share:.0%} of their time to step {names[culprit]},"
+    text += f" and one of them {format_ns(worst / PS_PER_NS)}, mostly on the {where}."
+    return Cause("neighbour", str(names[culprit]), worst, text), float(share)
 
 
 def _other_paths(evidence: Evidence) -> list[tuple[CriticalPath, Charges]]:
