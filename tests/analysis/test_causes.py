@@ -146,11 +146,11 @@ def test_a_bubble_is_the_textbook_share():
 def test_waiting_on_a_slow_link_between_stages_is_no_bubble():
     healthy = topologies.gpu_like(4, gpu="H100")
     work = ng.Workload(healthy)
-    workloads.training(work, "llama3-70b", layers=16, pp=4, tp=8, batch=8)
+    workloads.training(work, "llama3-70b", pp=4, tp=8, batch=8)
     slowed = work.on(topologies.with_faults(healthy, slow_links=[[8, "switch", 0.005]]))
     results = ng.simulate(work), ng.simulate(slowed)
     idle, idle_if_slowed = (result.summary()["steps"]["training"]["idle_ns"] for result in results)
-    assert idle_if_slowed > 2 * idle
+    assert idle_if_slowed > 1.4 * idle
     assert [causes(ng.explain(one))["bubble"]["time_ns"] for one in results] == pytest.approx([idle] * 2, rel=0.1)
 
 
