@@ -87,7 +87,7 @@ def _note_unused_links(fabric: Fabric, grid: Grid) -> None:
     through = (shortcuts[src] & on[dst]) | (on[src] & shortcuts[dst])
     if (unused := long | through | between_ranks).any():
         fabric.notes.append(
-            f"Dimension-order routing goes one step of the grid at a time, so it never uses {unused.sum():,} of the "
+            f"This routing goes one step of the grid at a time, so it never uses {unused.sum():,} of the "
             f"links, such as {fabric.link_name(int(unused.argmax()))}. To use them, set `routing: ecmp` or `adaptive`."
         )
 
