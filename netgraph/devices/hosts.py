@@ -17,6 +17,7 @@ from netgraph.engine.interactive.events import Behaviour
 from netgraph.engine.interactive.network import Launch, Network
 from netgraph.errors import InputError, check_flag, shown
 from netgraph.ops.columns import COLUMNS, NONE, TRANSFER, WAIT
+from netgraph.ops.service import SERVICE
 from netgraph.ops.workload import After, Workload
 from netgraph.registry import check_options, name_of, users_code
 from netgraph.units import Quantity, to_ps
@@ -112,6 +113,14 @@ def per_rank(
 
 def add_process(work: Workload, behaviour: Callable[[Launch, str], Behaviour]) -> int:
     """Add two waits that stand for a process: it starts when the first finishes, and the second ends with it."""
+    plain = work.draft()
+    plain.append(1)  # a transfer with no options of its own, which gets its step's weight and priority
+    for name in SERVICE:
+        if plain.column(name)[0] != COLUMNS[name].default:
+            raise InputError(
+                f"a step that runs programs or accelerators cannot take a `{name}`, as it makes its transfers during "
+                f"the run; change the `{name}` of the other steps instead"
+            )
     begin = int(work.wait())
     work.devices += (DeviceProcess(begin, work.current_step, behaviour),)
     return int(work.wait(after=begin))

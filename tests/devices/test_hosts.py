@@ -2,6 +2,7 @@ import pytest
 import simpy
 
 import netgraph as ng
+from netgraph.errors import InputError
 from tests.support import ROOT, SHARINGS, column, random_workload
 
 RING, BUSES = (ROOT / "scenarios" / f"endpoint_ring{name}.yaml" for name in ("", "_buses"))
@@ -157,3 +158,15 @@ def test_compare_and_what_if_keep_the_devices(cli):
     cli("run", BUSES, "-o", "trace")
     # With twice the bandwidth, each of the 28 rounds saves half of its 80 us.
     assert str(makespan - 28 * 40_000) in cli("explain", "trace", "--what-if", BUSES, "--json")[1]
+
+
+@pytest.mark.parametrize("service", [{"weight": 2}, {"priority": 1}])
+def test_a_step_that_runs_a_program_refuses_a_weight_or_priority(service):
+    def program(endpoint):
+        yield endpoint.send(0, 1000)
+
+    work = ng.Workload(ng.topologies.ring(4))
+    with work.step("usual", weight=1, priority=0):
+        ng.devices.per_rank(work, program)
+    with work.step("urgent", **service), pytest.raises(InputError, match=f"cannot take a `{next(iter(service))}`"):
+        ng.devices.per_rank(work, program)

@@ -354,3 +354,15 @@ def test_the_kernels_of_a_stream_run_in_order(tmp_path, speed):
 def test_a_collective_that_nothing_waits_for_is_noted(tmp_path):
     result = run(write_trace(tmp_path, [launched([7, 20, 7])] * 2))
     assert micros(result) == 2 + 100 and "does not say which kernels wait for 2 of its" in notes(result)
+
+
+def test_sends_and_collectives_alike_get_the_priority_of_their_step(tmp_path):
+    trace = write_trace(
+        tmp_path, [[collective(0, 4000), send(1, 1, 1000, [0])], [collective(0, 4000), recv(1, 0, 1000, [0])]]
+    )
+    work = ng.Workload(ng.topologies.fully_connected(2, bandwidth=1e9, latency=0))
+    work.send(0, 1, "1 MB")
+    read_workload(work, trace, weight=3, priority=1)
+    flows = ng.simulate(work, sharing="fair").flows[1:]
+    assert max(column(flows, "finish_ns")) == 2 * 2000 + 1000  # as if the other flow were not there
+    assert set(column(flows, "weight")) == {3}

@@ -161,3 +161,12 @@ def test_an_error_gives_the_values_line_and_a_right_value(scenario, message):
 def test_a_file_that_no_reader_is_sure_of(text, like):
     with pytest.raises(InputError, match=f"{like}.*graphml, .*table, edgelist"):
         run("topology: {file: data}\n" + SEND, text)
+
+
+def test_a_replay_gives_its_steps_weight_to_the_flows_that_had_none(tmp_path):
+    work = ng.Workload(ng.topologies.ring(4, bandwidth="1 GB/s", latency=0))
+    work.send(0, 1, 1000)
+    work.send(0, 1, 1000, weight=3)
+    replay = ng.Workload(work.graph)
+    ng.read_workload(replay, ng.simulate(work, sharing="fair").write(tmp_path / "trace"), weight=3)
+    assert ng.simulate(replay, sharing="fair").flows["finish_ns"].to_pylist() == [2000, 2000]  # in equal shares

@@ -25,7 +25,7 @@ from netgraph.formats.workload.chakra.streams import in_stream_order, previous_o
 from netgraph.formats.workload.collectives import Collectives, placement
 from netgraph.limits import MAX_TIME_PS
 from netgraph.ops.block import OpBlock, stacked_columns
-from netgraph.ops.columns import COLUMNS, COMPUTE, DEFAULT_UNIT, NONE, TRANSFER, WAIT
+from netgraph.ops.columns import COMPUTE, DEFAULT_UNIT, NONE, TRANSFER, WAIT
 from netgraph.ops.handle import Handle
 from netgraph.ops.workload import Workload
 from netgraph.text import counted
@@ -284,8 +284,9 @@ def _add(
         + [Ragged(one.after.offsets, one.after.owners + one.inputs - one.after.values) for one in blocks]
     )
     first_row[~is_copy] = np.argsort(op)
-    nodes: dict[str, Array] = {name: column.astype(COLUMNS[name].dtype) for name, column in columns.items()}
-    templates = stacked_columns([OpBlock(0, nodes, after, done), *blocks])
+    nodes = work.draft()  # which gives the sends their step's weight and priority, as the blocks have them
+    nodes.append(count, **columns)
+    templates = stacked_columns([OpBlock(0, nodes.columns, after, done), *blocks])
     templates.pop("step", None)  # they all belong to the open step
     for items in row_blocks(offsets):
         rows = ranges(first_row[items], length[items])
