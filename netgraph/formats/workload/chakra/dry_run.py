@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, offsets_of
-from netgraph.formats.workload.chakra.files import COLLECTIVE, COMP, RECV, SEND
+from netgraph.formats.workload.chakra.decoding import COLLECTIVE, COMP, RECV, SEND
 from netgraph.ops.columns import NONE
 
 _MANY = 32  # successors, from which NumPy is quicker than a loop

@@ -11,8 +11,8 @@ from netgraph.aliases import Ranks
 from netgraph.arrays import Array, Ragged, join_rows, offsets_of, ranges, row_blocks, stack_rows
 from netgraph.errors import InputError, check_count, check_flag, context, listed, shown
 from netgraph.files import PathLike
+from netgraph.formats.workload.chakra.decoding import COMP, SEND, RankTrace, rank_files, read_rank, require_room
 from netgraph.formats.workload.chakra.dry_run import DryRun, DryRunNodes
-from netgraph.formats.workload.chakra.files import COMP, SEND, RankTrace, rank_files, read_rank, require_room
 from netgraph.formats.workload.chakra.semantics import (
     DistinctCollective,
     Groups,

@@ -14,7 +14,16 @@ from netgraph.arrays import Array, Ragged, offsets_of
 from netgraph.errors import InputError, check_count, context, listed, shown
 from netgraph.files import PathLike, locate, read_text
 from netgraph.formats.config import parse_json
-from netgraph.formats.workload.chakra.files import ABSENT, COLLECTIVE, COMP, MEM_LOAD, MEM_STORE, RECV, SEND, RankTrace
+from netgraph.formats.workload.chakra.decoding import (
+    ABSENT,
+    COLLECTIVE,
+    COMP,
+    MEM_LOAD,
+    MEM_STORE,
+    RECV,
+    SEND,
+    RankTrace,
+)
 from netgraph.limits import MAX_BYTES
 from netgraph.text import counted
 

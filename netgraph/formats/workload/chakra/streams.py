@@ -7,7 +7,7 @@ one after another is left to an attribute: `stream` or, in older files, `tid`.
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, join_rows
-from netgraph.formats.workload.chakra.files import ABSENT, COMP, MEM_LOAD
+from netgraph.formats.workload.chakra.decoding import ABSENT, COMP, MEM_LOAD
 from netgraph.formats.workload.chakra.semantics import Trace
 from netgraph.ops.columns import NONE
 
