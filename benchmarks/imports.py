@@ -9,7 +9,8 @@ from time import perf_counter
 import netgraph as ng
 from benchmarks.harness import Figure, isolated, netgraph
 from netgraph.formats import read_workload
-from netgraph.formats.workload.chakra.decoding import rank_files, read_rank
+from netgraph.formats.workload.chakra.decoding import read_rank
+from netgraph.formats.workload.chakra.files import rank_files
 from tests.formats.workload_fixtures import collective, compute, write_trace
 from validation.samples import SAMPLES
 

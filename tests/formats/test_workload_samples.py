@@ -7,7 +7,8 @@ import netgraph as ng
 from netgraph.errors import InputError
 from netgraph.formats import read_topology, read_workload
 from netgraph.formats.workload.aicb.text import read_aicb_text
-from netgraph.formats.workload.chakra.decoding import COMP, rank_files, read_rank
+from netgraph.formats.workload.chakra.decoding import COMP, read_rank
+from netgraph.formats.workload.chakra.files import rank_files
 from tests.support import sample
 
 MIB = 2**20

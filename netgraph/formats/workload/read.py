@@ -10,7 +10,7 @@ from netgraph.formats.endpoints import table_format
 from netgraph.formats.workload import htsim, msccl, table, trace
 from netgraph.formats.workload.aicb.ops import read_aicb
 from netgraph.formats.workload.aicb.text import is_aicb
-from netgraph.formats.workload.chakra.decoding import is_chakra
+from netgraph.formats.workload.chakra.files import is_chakra
 from netgraph.formats.workload.chakra.ops import read_chakra
 from netgraph.ops.handle import Handle
 from netgraph.ops.service import step_service

@@ -1,7 +1,6 @@
-"""Finding the files of a Chakra execution trace (github.com/mlcommons/chakra), and decoding them into columns."""
+"""Decoding one rank's file of a Chakra execution trace (github.com/mlcommons/chakra) into columns."""
 
 import gzip
-import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netgraph.arrays import Array, Ragged, offsets_of
-from netgraph.errors import InputError, LimitError, NetgraphError, listed, shown
-from netgraph.files import locate
+from netgraph.errors import InputError, LimitError, NetgraphError, shown
 from netgraph.limits import require_memory
 
 MAX_RECORD_BYTES = 2**26
@@ -30,7 +28,6 @@ _BLOCK_BYTES = 2**20
 _SMALL_BYTES = 2**24
 _BLOCK_RECORDS = 2**14
 _BYTES_PER_NODE, _BYTES_PER_DEPENDENCY = 700, 120  # until they are ops
-_NAME = re.compile(r"(.*)\.(\d{1,9})\.et(?:\.gz)?", re.DOTALL)
 _WANTED = re.compile("|".join(NUMBERS + LABELS).encode())
 _VALUE_TYPES = "double float int32 int64 uint32 uint64 sint32 sint64 fixed32 fixed64 sfixed32 sfixed64 bool bytes bytes"
 
@@ -60,59 +57,14 @@ class RankTrace(NamedTuple):
         return f"{self.path}: node {self.id[row]}" + (f" ({shown(name.decode(errors='replace'))})" if name else "")
 
 
-def is_chakra(path: Path, head: str) -> bool:
-    if not os.path.isfile(path):
-        return bool(_sets_at(path))
-    if path.name.endswith((".et", ".et.gz")):
-        return True
-    if head.startswith("PAR1") or not re.search("[\0-\x08\x18]", head):  # Parquet, or text
-        return False
+def starts_with_nodes(path: Path) -> bool:
+    """Whether the first records of a file are Chakra nodes."""
     try:
         first = next(_node_records(path), ([], 0))[0][:4]
     except NetgraphError:
         return False
     nodes = [_parse("Node", record) for record in first]
     return all(node is not None for node in nodes) and any(node.type for node in nodes)
-
-
-def _sets_at(path: Path) -> dict[str, list[tuple[int, Path]]]:
-    """The numbered files in a folder, or beside a prefix or one of its files, by prefix."""
-    member = _NAME.fullmatch(path.name) if os.path.isfile(path) else None
-    prefix = member[1] if member else path.name.removesuffix(".")
-    for folder, wanted in ((path, None), (path.parent, prefix)):
-        try:
-            names = sorted(os.listdir(folder))
-        except OSError:
-            continue
-        sets: dict[str, list[tuple[int, Path]]] = {}
-        for match in filter(None, map(_NAME.fullmatch, names)):
-            if wanted in (None, match[1]):
-                sets.setdefault(match[1], []).append((int(match[2]), folder / match[0]))
-        if sets:
-            return sets
-    return {}
-
-
-def rank_files(path: Path) -> list[Path]:
-    """Each rank's file, given their prefix, their folder or one of them."""
-    if os.path.isfile(path) and not _NAME.fullmatch(path.name):
-        return [path]
-    sets = _sets_at(path)
-    if not sets:
-        raise InputError(f"{path}: no Chakra files, which are named PREFIX.0.et, PREFIX.1.et and so on")
-    if len(sets) > 1:
-        raise InputError(f"{path} holds several Chakra traces; name one by its prefix: {listed(sets)}")
-    ((prefix, files),) = sets.items()
-    files.sort()
-    for rank, (number, file) in enumerate(files):
-        if number < rank:
-            raise InputError(f"{file} and {files[rank - 1][1].name} are both rank {number}; remove one")
-        if number > rank:
-            raise InputError(
-                f"{file.with_name(f'{prefix}.{rank}.et')}: the file of rank {rank} is missing, "
-                f"though the trace goes up to rank {files[-1][0]}"
-            )
-    return [locate(file.absolute()) for _, file in files]
 
 
 @cache

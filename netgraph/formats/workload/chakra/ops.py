@@ -11,16 +11,10 @@ from netgraph.aliases import Ranks
 from netgraph.arrays import Array, Ragged, join_rows, offsets_of, ranges, row_blocks, stack_rows
 from netgraph.errors import InputError, check_count, check_flag, context, listed, shown
 from netgraph.files import PathLike
-from netgraph.formats.workload.chakra.decoding import COMP, SEND, RankTrace, rank_files, read_rank, require_room
+from netgraph.formats.workload.chakra.decoding import COMP, SEND, RankTrace, read_rank, require_room
 from netgraph.formats.workload.chakra.dry_run import DryRun, DryRunNodes
-from netgraph.formats.workload.chakra.semantics import (
-    DistinctCollective,
-    Groups,
-    Trace,
-    collectives_of,
-    message_ends,
-    trace_name,
-)
+from netgraph.formats.workload.chakra.files import rank_files, trace_name
+from netgraph.formats.workload.chakra.semantics import DistinctCollective, Groups, Trace, collectives_of, message_ends
 from netgraph.formats.workload.chakra.streams import in_stream_order, previous_on_stream, unawaited
 from netgraph.formats.workload.collectives import Collectives, placement
 from netgraph.limits import MAX_TIME_PS

@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -273,7 +272,3 @@ def _described_groups(text: str) -> dict[str, Any]:
         return {str(group["pg_name"]): group["ranks"] for group in json.loads(text[2:-2])}
     except (ValueError, TypeError, KeyError, RecursionError):
         return {}
-
-
-def trace_name(path: Path) -> str:
-    return re.sub(r"(\.\d+)?\.et(\.gz)?$", "", path.name)
