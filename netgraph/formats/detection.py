@@ -1,13 +1,14 @@
 """Choosing a file's format, by name or from the file's content."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from netgraph.errors import InputError
 from netgraph.files import read_text
 from netgraph.registry import Registry
+from netgraph.tabular.headers import TableColumn
 
 HEAD_BYTES = 2**15
 
@@ -36,6 +37,22 @@ class Format(NamedTuple):
     recognises: Callable[[Path, str], bool]  # whether it is sure, given the path and the start of its text
     aliases: tuple[str, ...] = ()
     resemblance: Callable[[Path, str], str | None] = lambda path, head: None  # how a file that is not sure is like it
+
+
+def table_format(read: Callable[..., Any], columns: Mapping[str, TableColumn]) -> Format:
+    """The format of a table with these columns. PyArrow is imported only when a file may be a table."""
+
+    def recognises(path: Path, head: str) -> bool:
+        from netgraph.tabular.reading import is_table
+
+        return is_table(path, columns)
+
+    def resemblance(path: Path, head: str) -> str | None:
+        from netgraph.tabular.reading import table_resemblance
+
+        return table_resemblance(path, columns)
+
+    return Format(read, recognises, ("csv", "tsv", "parquet"), resemblance)
 
 
 def find_format(formats: Registry[Format], path: Path, name: str | None, what: str) -> Format:

@@ -5,8 +5,7 @@ from typing import Any
 import networkx as nx
 
 from netgraph.files import PathLike, locate
-from netgraph.formats.detection import Format, find_format
-from netgraph.formats.endpoints import table_format
+from netgraph.formats.detection import Format, find_format, table_format
 from netgraph.formats.topology import anynet, astra, edge_list, graph_files, htsim, nvidia_smi, palm, simai, table
 from netgraph.registry import Registry, call
 

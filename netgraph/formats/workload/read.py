@@ -5,8 +5,7 @@ from typing import Any
 
 from netgraph.arrays import Array
 from netgraph.files import PathLike, locate, resolve
-from netgraph.formats.detection import Format, find_format
-from netgraph.formats.endpoints import table_format
+from netgraph.formats.detection import Format, find_format, table_format
 from netgraph.formats.workload import htsim, msccl, table, trace
 from netgraph.formats.workload.aicb.ops import read_aicb
 from netgraph.formats.workload.aicb.text import is_aicb
