@@ -18,7 +18,7 @@ from netgraph.analysis.compare.alternatives import Topologies, many
 from netgraph.analysis.compare.comparison import MAX_SEEDS
 from netgraph.analysis.compare.workers import Job, Workers
 from netgraph.analysis.curve import search as searching
-from netgraph.analysis.curve.measuring import Traffic, at_load, at_zero_load, timing_for, traffic_in
+from netgraph.analysis.curve.measuring import Traffic, at_load, at_zero_load, phases_for, traffic_in
 from netgraph.analysis.curve.table import as_table
 from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.simulate import ENGINES
@@ -202,9 +202,9 @@ class _Curve:
 
     def _run(self, loads: list[float]) -> Rounds:
         seeds, _, warmup, window, _ = self.method
-        timings = {load: timing_for(self.offer, load, self.zero["zero_load_ns"], warmup, window) for load in loads}
-        results = iter((yield [self._job(at_load, seed, *timed) for timed in timings.items() for seed in seeds]))
-        for load in timings:
+        phases = {load: phases_for(self.offer, load, self.zero["zero_load_ns"], warmup, window) for load in loads}
+        results = iter((yield [self._job(at_load, seed, *timed) for timed in phases.items() for seed in seeds]))
+        for load in phases:
             runs = [next(results) for _ in seeds]
             if errors := [run["error"] for run in runs if "error" in run]:
                 self.error = self.error or f"at a load of {load:.3g}: {errors[0]}"

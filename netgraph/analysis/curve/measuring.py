@@ -63,7 +63,7 @@ class Traffic(NamedTuple):
         return load * self.link_bandwidth / 1e9 * float(self.pairs.weights.sum())
 
 
-class Timing(NamedTuple):
+class Phases(NamedTuple):
     """Nanoseconds. Flows arrive during all three parts, and those of the window are measured."""
 
     warmup: float
@@ -191,32 +191,32 @@ def at_zero_load(offer: Traffic, strategy: Strategy, model: SharingModel, engine
     }
 
 
-def timing_for(offer: Traffic, load: float, zero_load_ns: float, warmup: float | None, window: float | None) -> Timing:
+def phases_for(offer: Traffic, load: float, zero_load_ns: float, warmup: float | None, window: float | None) -> Phases:
     """By default the window is long beside the latency, and has enough flows for a steady mean but not too many."""
     if window is None:
         gap = offer.sizes.mean / offer.bytes_per_ns(load)  # between flows
         fewest = max(_FEWEST_FLOWS, _FLOWS_A_SENDER * float(offer.pairs.weights.sum()))
         window = max(min(_WINDOW * zero_load_ns, _MOST_FLOWS * gap), fewest * gap, _LEAST_WINDOW * zero_load_ns)
-    return Timing(window / 3 if warmup is None else warmup, window, max(window / 3, 4 * zero_load_ns))
+    return Phases(window / 3 if warmup is None else warmup, window, max(window / 3, 4 * zero_load_ns))
 
 
 def at_load(
-    offer: Traffic, strategy: Strategy, model: SharingModel, engine: str, seed: int, load: float, timing: Timing
+    offer: Traffic, strategy: Strategy, model: SharingModel, engine: str, seed: int, load: float, phases: Phases
 ) -> dict[str, Any]:
     """The latency of the flows that are created in the window, and the load that is delivered in it."""
-    work, duration = offer.work.copy(), round(sum(timing) * PS_PER_NS) / PS_PER_S
+    work, duration = offer.work.copy(), round(sum(phases) * PS_PER_NS) / PS_PER_S
     rng = np.random.default_rng([seed, 1])  # apart from the routing's draws, which start from `seed` alone
     with work.step("traffic"):
         arrivals(work, offer.pairs, offer.sizes, load * offer.link_bandwidth, 1, duration, offer.clock, rng)
     result = simulate_on_fabric(work, strategy, model.spec, engine, seed)
-    flows, begin, end = transfers_of(result), timing.warmup, timing.warmup + timing.window
+    flows, begin, end = transfers_of(result), phases.warmup, phases.warmup + phases.window
     measured = (flows.ready_ns >= begin) & (flows.ready_ns < end) & (flows.hops > 0)
     if not measured.any():
         raise InputError("no flow was created in the `window`; make it longer")
     summary = result.summary()
     notes = [general_notes_of(result).get(note, note) for note in summary["notes"]]
     return mean_and_p99((flows.finish_ns - flows.ready_ns)[measured]) | {
-        "accepted": flows.delivered(begin, end, model.shares_bandwidth) / timing.window / offer.bytes_per_ns(1),
+        "accepted": flows.delivered(begin, end, model.shares_bandwidth) / phases.window / offer.bytes_per_ns(1),
         "flows": int(measured.sum()),
         "notes": [*notes, _EVENTS_NOTE] if summary.get("events") else notes,
     }
