@@ -108,8 +108,7 @@ def read_edge_list(
     if directed is None:
         data.check_mirrors({(src, dst): number for number, src, dst, _ in edges if src != dst})
     for number, src, dst, attributes in edges:
-        data.add_edge(src, dst, attributes, bool(directed))
-        data.lines[id(attributes)] = number
+        data.add_edge(src, dst, attributes, bool(directed), number)
     return finished_graph(data, bandwidth, latency, switches)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 
@@ -30,28 +30,39 @@ Attributes = dict[str, Any]
 Switches = Sequence[Any] | str | None  # labels, or patterns such as `spine*`
 
 
+class ListedEdge(NamedTuple):
+    """An edge as a file lists it. Unless it is `directed`, it runs both ways."""
+
+    src: Hashable
+    dst: Hashable
+    attributes: Attributes
+    directed: bool
+    line: int | None
+
+
 @dataclass
 class GraphData:
     """The nodes and edges that a reader has found so far. `graph` checks them and builds the topology."""
 
     path: Path
     nodes: dict[Hashable, Attributes] = field(default_factory=dict)
-    edges: list[tuple[Hashable, Hashable, Attributes]] = field(default_factory=list)  # each for one direction
+    edges: list[ListedEdge] = field(default_factory=list)
     attributes: Attributes = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    lines: dict[int, int] = field(default_factory=dict)  # where known, of each edge, by the id of its attributes
 
     def add_node(self, label: Hashable, data: Attributes) -> None:
         if label in self.nodes:
             raise InputError(f"the node {shown(label)} is listed twice")
         self.nodes[label] = data
 
-    def add_edge(self, src: Hashable, dst: Hashable, data: Attributes, directed: bool = False) -> None:
+    def add_edge(
+        self, src: Hashable, dst: Hashable, data: Attributes, directed: bool = False, line: int | None = None
+    ) -> None:
         for end in (src, dst):
             if end not in self.nodes:
                 raise InputError(f"the edge from {shown(src)} to {shown(dst)} names {shown(end)}, which is not a node")
         if src != dst:
-            self.edges += [(src, dst, data)] if directed else [(src, dst, data), (dst, src, data)]
+            self.edges.append(ListedEdge(src, dst, data, directed, line))
 
     def check_mirrors(self, lines: Mapping[tuple[Hashable, Hashable], int]) -> None:
         """Refuse or note links that are listed from both ends, which would otherwise get twice their bandwidth."""
@@ -69,26 +80,25 @@ class GraphData:
             "two links that each run both ways. If each row is one direction, say `directed: true`."
         )
 
-    def supply(self, bandwidth: Quantity | None, latency: Quantity | None) -> None:
-        """Give edges the figures that the file lacks. A missing speed is an error, and a missing latency a note."""
-        links: dict[int, tuple[Hashable, Hashable, Attributes]] = {}
-        for edge in self.edges:
-            links.setdefault(id(edge[2]), edge)  # the two directions of a link share their attributes
-        edges = links.values()
+    def supply(self, bandwidth: Quantity | None, latency: Quantity | None, hints: Sequence[str] = ()) -> None:
+        """Give edges the figures that the file lacks.
+
+        A missing latency gets a note. A missing speed is an error, which ends with the `hints`.
+        """
         for key, value, convert in (("bandwidth", bandwidth, to_rate), ("latency", latency, to_seconds)):
-            lacking = [edge for edge in edges if edge[2].get(key) is None]
-            share = f"{len(lacking):,} of its {counted(len(edges), 'link')}"
+            lacking = [edge for edge in self.edges if edge.attributes.get(key) is None]
+            share = f"{len(lacking):,} of its {counted(len(self.edges), 'link')}"
             if value is not None:
                 convert(value, key)
-                for _, _, data in lacking:
-                    data[key] = value
-                if edges and not lacking:
+                for edge in lacking:
+                    edge.attributes[key] = value
+                if self.edges and not lacking:
                     self.notes.append(f"`{key}` has no effect: {self.path.name} gives one for every link.")
             elif lacking and key == "bandwidth":
                 raise InputError(
-                    f"{self.path}: {share} have no speed, such as {lacking[0][0]} to {lacking[0][1]}; "
+                    f"{self.path}: {share} have no speed, such as {lacking[0].src} to {lacking[0].dst}; "
                     "supply one for them with the option `bandwidth`, as in `bandwidth: 10 Gb/s`"
-                    + "".join(f" ({note})" for note in self.notes if "`bandwidth`" in note)
+                    + "".join(f" ({hint})" for hint in hints)
                 )
             elif lacking:
                 self.notes.append(f"{self.path.name} gives no latency for {share}, so it is 0; `latency` supplies one.")
@@ -104,12 +114,13 @@ class GraphData:
                 by_name[name]["kind"] = "switch"
 
     def graph(self) -> nx.DiGraph:
-        require_memory(len(self.edges) * BYTES_PER_LINK, str(self.path), "make the topology smaller")
-        parallel = len({edge[:2] for edge in self.edges}) < len(self.edges)
-        graph = nx.MultiDiGraph() if parallel else nx.DiGraph()
+        count = sum(1 if edge.directed else 2 for edge in self.edges)
+        require_memory(count * BYTES_PER_LINK, str(self.path), "make the topology smaller")
         with context(str(self.path)):
+            edges = self._plain_edges()
+            graph = nx.MultiDiGraph() if len({edge[:2] for edge in edges}) < count else nx.DiGraph()
             graph.add_nodes_from((label, _node(label, data)) for label, data in self.nodes.items())
-            graph.add_edges_from(self._plain_edges())
+            graph.add_edges_from(edges)
             graph = as_digraph(graph)
             kept = harmless(self.attributes)
             for key in [key for key in self.attributes if key not in kept]:
@@ -120,16 +131,17 @@ class GraphData:
         return graph
 
     def _plain_edges(self) -> list[tuple[Hashable, Hashable, Attributes]]:
-        """The edges with their figures in plain units. Each distinct set of figures is converted once."""
+        """An edge for each direction, in plain units. Each distinct set of figures is converted once."""
         known: dict[str, Attributes] = {}
         edges = []
-        for src, dst, data in self.edges:
+        for src, dst, data, directed, line in self.edges:
             key = repr((data.get("bandwidth"), data.get("latency"), data.get("lanes")))
             if key not in known:
-                line = f"line {self.lines[id(data)]}: " if id(data) in self.lines else ""
-                with context(f"{line}edge {src} -> {dst}"):
+                place = f"line {line}: " if line else ""
+                with context(f"{place}edge {src} -> {dst}"):
                     known[key] = in_plain_units(data)
-            edges.append((src, dst, {**data, **known[key]}))
+            plain = {**data, **known[key]}
+            edges += [(src, dst, plain)] if directed else [(src, dst, plain), (dst, src, plain)]
         return edges
 
 

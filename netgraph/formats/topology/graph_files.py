@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -61,7 +62,7 @@ def finished_graph(
     data: GraphData, bandwidth: Quantity | None, latency: Quantity | None, switches: Switches
 ) -> nx.DiGraph:
     """Give edge attributes netgraph's names, apply the options, and build the graph."""
-    edges = list({id(edge): edge for _, _, edge in data.edges}.values())
+    edges = [edge.attributes for edge in data.edges]
     for edge in edges:
         if edge.get("bandwidth") is None and edge.get("LinkSpeedRaw"):  # the Internet Topology Zoo's
             edge["bandwidth"] = f"{edge['LinkSpeedRaw']} bit/s"
@@ -69,34 +70,34 @@ def finished_graph(
     if {"LinkSpeedRaw", "LinkSpeedUnits"} & set(keys):
         keys = [key for key in keys if not key.startswith("LinkSpeed")]
     found = headings_of(keys, EDGE_COLUMNS)
-    for name in EDGE_COLUMNS:
-        _rename(data, edges, name, found.get(name, []))
+    notes = {name: _rename(data.path, edges, name, found.get(name, [])) for name in EDGE_COLUMNS}
     read = {heading.text for headings in found.values() for heading in headings}
     for name in ("bandwidth", "latency", "lanes"):  # every edge is about to have these, so `Fabric` cannot tell
         for key in keys:
             if name not in found and key not in read and resembles(key, name, EDGE_COLUMNS[name]):
-                data.notes.append(
+                notes[name].append(
                     f"{data.path.name}: the edges' {shown(key)} is ignored; if it is `{name}`, call it that."
                 )
-    data.supply(bandwidth, latency)
+    data.notes += chain(*notes.values())
+    data.supply(bandwidth, latency, notes["bandwidth"])
     data.mark_switches(switches)
     _note_unmarked_switches(data)
     return data.graph()
 
 
-def _rename(data: GraphData, edges: list[Attributes], name: str, headings: list[Heading]) -> None:
-    """Read an attribute under the names that a table's column may have.
+def _rename(path: Path, edges: list[Attributes], name: str, headings: list[Heading]) -> list[str]:
+    """Read an attribute under the names that a table's column may have, and return notes on those ignored.
 
     Other tools have their own meanings for words such as `speed`, so one that cannot be read gets only a note.
     """
-    own = [heading for heading in headings if heading.preferred]
+    own, notes = [heading for heading in headings if heading.preferred], []
     for heading in sorted(headings, key=lambda heading: heading.text != name):
         if heading.text == name:
             continue
-        ignored = f"{data.path.name}: the edges' {shown(heading.text)} is ignored"
+        ignored = f"{path.name}: the edges' {shown(heading.text)} is ignored"
         if not heading.preferred and len(headings) > 1:
             other = next(other for other in own or headings if other != heading)
-            data.notes.append(f"{ignored}, as they also have {shown(other.text)}; call only the right one `{name}`.")
+            notes.append(f"{ignored}, as they also have {shown(other.text)}; call only the right one `{name}`.")
             continue
         given = [edge for edge in edges if edge.get(heading.text) is not None and edge.get(name) is None]
         values = [_with_unit(edge[heading.text], heading.unit) for edge in given]
@@ -105,11 +106,12 @@ def _rename(data: GraphData, edges: list[Attributes], name: str, headings: list[
                 edge_figures({"bandwidth": 1, name: value})
         except NetgraphError as error:
             if not heading.preferred:
-                data.notes.append(f"{ignored} as `{name}`: {error}.")
+                notes.append(f"{ignored} as `{name}`: {error}.")
                 continue
         for edge, value in zip(given, values, strict=True):
             del edge[heading.text]
             edge[name] = value
+    return notes
 
 
 def _with_unit(value: Any, unit: str) -> Any:
