@@ -79,7 +79,7 @@ class Collectives:
         block.columns["amount"][ends - groups.size] += tail
         return block
 
-    def check_choice(self, path: Path) -> None:
+    def check_algorithm(self, path: Path) -> None:
         """Once all are built: say which kinds the one `algorithm` could not do, or refuse it if it did none."""
         if self._general is None or self._used <= set(self._general.kinds):
             return

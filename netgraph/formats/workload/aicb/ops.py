@@ -75,14 +75,14 @@ def read_aicb(
             most = job.least_fold(half_passes)
         else:
             most = 2**31 if fold is True else check_count("fold", int(fold) or 1)
-        kept = [[(phases[index], weight) for index, weight in folded(phases, most)] for phases in half_passes]
+        kept = [[(phases[index], times) for index, times in folded(phases, most)] for phases in half_passes]
         exits = job.add(kept)
         work.annotations.facts[step] = _facts(text, grid)
-    job.collectives.check_choice(path)
-    if (weight := max(weight for phases in kept for _, weight in phases)) > 1:
-        work.annotations.facts[step]["fold"] = weight
+    job.collectives.check_algorithm(path)
+    if (largest := max(times for phases in kept for _, times in phases)) > 1:
+        work.annotations.facts[step]["fold"] = largest
         work.annotations.note(
-            f"{path.name}: rows that repeat were folded, so one flow or compute stands for up to {weight} in a row; "
+            f"{path.name}: rows that repeat were folded, so one flow or compute stands for up to {largest} in a row; "
             "bytes and busy times are whole, but they share one draw of their paths. `fold: false` runs every one."
         )
     return Handle(work, nodes, exits)
@@ -194,12 +194,12 @@ class _JobBuilder:
         }
         self._blocks: dict[tuple[int, _RowCollective, int], OpBlock] = {}
 
-    def _block(self, stage: int, collective: _RowCollective, weight: int = 1) -> OpBlock:
-        key = stage, collective, weight
+    def _block(self, stage: int, collective: _RowCollective, times: int = 1) -> OpBlock:
+        key = stage, collective, times
         if key not in self._blocks:
             kind, group, size, delay_ns = collective
-            if weight > 1:
-                self._blocks[key] = self._block(stage, collective).repeated(weight)
+            if times > 1:
+                self._blocks[key] = self._block(stage, collective).repeated(times)
             else:
                 groups = self.stages[stage][self.groups[group]]
                 self._blocks[key] = self.collectives.block(kind, groups, size, tail=delay_ns * PS_PER_NS)
@@ -224,7 +224,7 @@ class _JobBuilder:
         return self.work.step_id(f"{self.work.current_step}/{name}")
 
     def add(self, half_passes: list[list[tuple[_RowPhase, int]]]) -> Array:
-        """Add each (phase, weight), and return every rank's last op."""
+        """Add each (phase, times), and return every rank's last op."""
         work, stages = self.work, self.stages
         work.expect(self._ops([phase for phases in half_passes for phase, _ in phases]) + 2 * stages.size, "the job")
         latest = work.append(stages.shape, kind=WAIT, src=stages)
@@ -233,11 +233,11 @@ class _JobBuilder:
             direction = -1 if number % 2 else 1
             sent: dict[int, Array] = {}  # by micro-batch, from the stage before
             for stage in range(len(stages)) if direction == 1 else reversed(range(len(stages))):
-                for phase, weight in phases:
-                    latest[stage] = self._compute(stage, phase.compute_ns * weight, latest[stage])
+                for phase, times in phases:
+                    latest[stage] = self._compute(stage, phase.compute_ns * times, latest[stage])
                     awaited = None
                     if phase.collective:
-                        exits = self._collective(stage, phase.collective, weight, latest[stage])
+                        exits = self._collective(stage, phase.collective, times, latest[stage])
                         if phase.action == "block":
                             latest[stage] = exits
                         else:
@@ -263,10 +263,10 @@ class _JobBuilder:
         columns = {"src": self.stages[stage], "unit": self.work.unit_id(DEFAULT_UNIT), "step": self._step("compute")}
         return self.work.append(len(after), after, kind=COMPUTE, amount=time_ns * PS_PER_NS, **columns)
 
-    def _collective(self, stage: int, collective: _RowCollective, weight: int, after: Array) -> Array:
+    def _collective(self, stage: int, collective: _RowCollective, times: int, after: Array) -> Array:
         kind, group, size, _ = collective
         name = f"{kind} of {size}" if self.text.policy == "MICRO" else f"{group}_{kind}"
         places, exits = self.groups[group].ravel(), np.empty_like(after)
-        block = self._block(stage, collective, weight)
+        block = self._block(stage, collective, times)
         exits[places] = block.instantiate(self.work, after[None, places], step=self._step(name)).ids(block.outputs)[0]
         return exits

@@ -8,7 +8,7 @@ _LONGEST_PERIOD = 2048
 
 
 def folded(items: Sequence[Hashable], most: int) -> list[tuple[int, int]]:
-    """The (index, weight) of the items to keep. Each stands for `weight` equal ones, and for at most `most`."""
+    """The (index, times) of the items to keep. Each stands for `times` equal ones, and for at most `most`."""
     if most <= 1:
         return [(index, 1) for index in range(len(items))]
     kept: list[tuple[int, int]] = []
@@ -18,8 +18,8 @@ def folded(items: Sequence[Hashable], most: int) -> list[tuple[int, int]]:
         copies = -(-repeats // most)
         inner = folded(items[start : start + period], most // repeats)
         for copy in range(copies):
-            weight = len(range(copy, repeats, copies))  # the repeats are dealt out to the copies in turn
-            kept += [(start + index, weight * inner_weight) for index, inner_weight in inner]
+            times = len(range(copy, repeats, copies))  # the repeats are dealt out to the copies in turn
+            kept += [(start + index, times * inner_times) for index, inner_times in inner]
         at = start + period * repeats
     return kept + [(index, 1) for index in range(at, len(items))]
 

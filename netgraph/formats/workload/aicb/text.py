@@ -63,29 +63,30 @@ def read_aicb_text(path: Path) -> Text:
     if _CSV.match(text):
         raise InputError(f"{path}:1: this is AICB's CSV for real clusters; generate its .txt workload for SimAI")
     lines = (
-        (f"{path}:{number}", match[1].split())
+        (number, match[1].split())
         for number, match in enumerate(re.finditer(r"([^#\n]*)[^\n]*\n?", text), 1)
         if match[1].strip()
     )
-    where, words = next(lines, (str(path), ["nothing"]))
-    policy = words[0].upper()
+    line, words = next(lines, (1, ["nothing"]))
+    where, policy = f"{path}:{line}", words[0].upper()
     if policy not in POLICIES:
         raise InputError(f"{where}: {shown(words[0])} is not a policy that netgraph reads: {listed(POLICIES)}")
     notes: list[str] = []
     header = _header(" ".join(words[1:]).replace(":", " ").split(), where, notes)
     if policy.startswith("HYBRID") and "tp" not in header:
         raise InputError(f"{where}: the header lacks `model_parallel_NPU_group`, the tensor-parallel size")
-    where, words = next(lines, (where, []))
+    line, words = next(lines, (line, []))
+    where = f"{path}:{line}"
     if len(words) != 1:
         raise InputError(f"{where}: the line after the header must hold the number of rows; is the file truncated?")
     declared = _number(words[0], "the number of rows", where)
-    unknown: dict[str, str] = {}  # collectives that SimAI lacks, and where each first appears
-    rows = [_row(words, place, unknown) for place, words in lines]
+    unknown: dict[str, int] = {}  # collectives that SimAI lacks, and the line on which each first appears
+    rows = [_row(words, path, line, unknown) for line, words in lines]
     if len(rows) != declared or not rows:
         cause = "it is truncated, or the count is wrong" if len(rows) < declared else "correct the count"
         raise InputError(f"{where}: the file declares {counted(declared, 'row')} and holds {len(rows)}; {cause}")
     if unknown:
-        found = listed(f"{word} (line {place.rpartition(':')[2]})" for word, place in unknown.items())
+        found = listed(f"{word} (line {line})" for word, line in unknown.items())
         notes.append(f"SimAI has no collective {found} and treats it as NONE; so does netgraph")
     return Text(policy, header, rows, [f"{path.name}: {note}." for note in notes])
 
@@ -119,7 +120,8 @@ def _header(words: list[str], where: str, notes: list[str]) -> dict[str, int]:
     return header
 
 
-def _row(words: list[str], where: str, unknown: dict[str, str]) -> Row:
+def _row(words: list[str], path: Path, line: int, unknown: dict[str, int]) -> Row:
+    where = f"{path}:{line}"
     if len(words) != 12:
         cause = "; is the file truncated?" if len(words) < 12 else ""
         raise InputError(f"{where}: a row has 12 columns, and this one has {len(words)}{cause}")
@@ -131,7 +133,7 @@ def _row(words: list[str], where: str, unknown: dict[str, str]) -> Row:
         if not word[0].isalpha():
             raise InputError(f"{where}: column {column + 2} must name a collective or be NONE, not {shown(word)}")
         if kind is None and stem != "NONE":
-            unknown.setdefault(word[:40], where)
+            unknown.setdefault(word[:40], line)
         time_ns = _number(compute, f"column {column + 1} (compute ns)", where)
         parts.append(
             Work(time_ns, kind, (suffix or default).lower(), _number(size, f"column {column + 3} (bytes)", where))

@@ -101,7 +101,7 @@ def read_chakra(
     builder = Collectives(work, algorithm, detail)
     with work.step(None, default="chakra") as step:
         blocks, used = _blocks(builder, trace, run, collectives, nodes)
-        builder.check_choice(path)
+        builder.check_algorithm(path)
         with context(str(path)):
             done = _add(work, trace, run, columns, blocks, used)
         counts = {"nodes": len(key), "collectives": len(run.meetings), "sends": int((trace.role == SEND).sum())}
