@@ -42,7 +42,7 @@ def test_a_started_workload_runs_as_it_does_alone(sharing):
 def test_a_started_job_reports_its_own_times_after_other_ops():
     work = ng.Workload(ng.topologies.gpu_like(1, 2))
     model = {"layers": 2, "hidden": 256, "heads": 4, "sequence": 128, "vocab": 512}
-    ng.workloads.training(work, model, pp=2, microbatches=2, flops=1e12)
+    ng.workloads.training(work, model, pp=2, batch=2, flops=1e12)
     net = ng.Network(simpy.Environment(), work.graph)
     for _ in range(5):
         net.compute(0, 0, unit="other")
