@@ -233,6 +233,16 @@ def test_a_split_transfers_own_parts_are_not_contention(sharing):
     assert both.critical_path_ns["contention"] == pytest.approx(4 * MS)
 
 
+def test_a_split_transfer_that_only_another_step_delays_has_no_delay_by_itself():
+    work = ng.Workload(topologies.leaf_spine(2, spines=4, hosts_per_leaf=4, bandwidth="1 GB/s"))
+    with work.step("noise"):
+        work.send(0, 1, "1 MB")
+    with work.step("job"):
+        work.send(0, 4, "4 MB")
+    delays = ng.explain(run(work, "reserve", "spray")).delays
+    assert [(one["step"], one["by"], one["time_ns"]) for one in delays] == [("job", "noise", pytest.approx(MS))]
+
+
 def test_wormhole_back_pressure_is_contention_at_the_link_that_is_short_of_time():
     """Five sources along a line send 1,600 ns each to its end."""
     work = ng.Workload(topologies.mesh([6], "1 GB/s", "1 ns"))

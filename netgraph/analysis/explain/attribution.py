@@ -63,7 +63,7 @@ def path_charges(trace: TraceView, path: CriticalPath) -> Charges:
         taken = np.minimum(left, total)
         time[chosen] *= 1 - (taken / total.clip(1e-9))[place[chosen]]
         left -= taken
-    kept = path.parts["contention"][place] > 0
+    kept = (path.parts["contention"][place] > 0) & (time > 0)
     return Charges(charges.victim[kept], charges.by[kept], charges.link[kept], time[kept])
 
 

@@ -111,7 +111,7 @@ def _other_paths(evidence: Evidence) -> list[tuple[CriticalPath, Charges]]:
 def _longest_delay(trace: TraceView, owner: Array, path: CriticalPath, charges: Charges, least: float) -> Delay | None:
     """`owner` gives the job of each step, or the step itself. `least` is a share of the path's time."""
     victims, culprits = owner[trace.step[charges.victim]], owner[charges.by]
-    by_others = (victims != culprits) & (charges.time > 0)
+    by_others = victims != culprits
     if not by_others.any():
         return None
     *pairs, pair = distinct_pairs(victims[by_others], culprits[by_others])
