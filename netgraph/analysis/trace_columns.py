@@ -386,7 +386,7 @@ class TraceColumns:
 
     @property
     def sprays_by_load(self) -> bool:
-        return "by load" in self.summary["routing"]
+        return bool(self.summary.get("sprays_by_load"))
 
     @cached_property
     def balanced(self) -> Array:

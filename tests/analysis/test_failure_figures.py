@@ -31,13 +31,20 @@ def test_the_fabric_marks_a_node_for_its_links_and_a_slowed_link_at_its_middle()
     assert {"went down", "was slowed"} <= set(legend(figure))
 
 
-def test_links_dead_from_the_start_are_marked_and_the_legend_counts_any_left_out():
+def test_links_dead_from_the_start_are_all_marked():
     result = run(GRID, faults={"dead_links": [[14, 15], "4->8"]})
-    assert dead_links(TraceView(result))[0].tolist() == [[14, 15], [4, 8]]
+    assert dead_links(TraceView(result)).tolist() == [[14, 15], [4, 8]]
     crosses = ng.plot(result).axes[0].collections[-1].get_offsets()
     assert np.array(crosses) == pytest.approx(np.array([[2.5, 3], [0, 1.5]]))
     rungs = [[node, node + 1] for node in range(4, 16) if node % 4 < 3]
-    assert "dead link (8 of 9 shown)" in legend(ng.plot(run(GRID, faults={"dead_links": rungs})))
+    figure = ng.plot(run(GRID, faults={"dead_links": rungs}))
+    assert "dead link" in legend(figure) and len(figure.axes[0].collections[-1].get_offsets()) == 9
+
+
+def test_a_link_that_faults_slowed_is_marked():
+    figure = ng.plot(run(GRID, faults={"slow_links": ["12->13"]}))
+    assert figure.axes[0].lines[0].get_xydata() == pytest.approx(np.array([[0.5, 3]]), abs=0.1)
+    assert "was slowed" in legend(figure)
 
 
 def test_a_dead_switch_is_named_in_the_timeline_and_switches_are_numbered_in_the_fabric():

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import offset_copy
 
 from netgraph.analysis.capacity_events import capacity_events, node_factors
-from netgraph.analysis.drawing.failures import dead_links
+from netgraph.analysis.drawing.failures import dead_links, slow_factors
 from netgraph.analysis.drawing.positions import Positions, name_stem, place
 from netgraph.analysis.drawing.style import WIDTH, label, new_figure
 from netgraph.analysis.trace_columns import Links
@@ -47,20 +47,19 @@ def marked_fabric(trace: TraceView) -> tuple[Figure, list[Marks]]:
     scale = ScalarMappable(Normalize(0, links.utilization.max(initial=0) or 1), LOAD_COLOURS)
     colours = np.array(scale.to_rgba(links.utilization)).reshape(-1, 4)
     colours[links.bytes == 0] = mpl.colors.to_rgba(_UNUSED)
-    dead, dead_count = dead_links(trace)
+    dead = dead_links(trace)
     if positions.kind == "tiers":
         figure, marks = _in_tiers(links, positions.xy, colours)
         dead_lines = _tier_lines(positions.xy[dead[:, 0]], positions.xy[dead[:, 1]])
     else:
         figure, marks = _in_plane(links, positions, topology, colours)
         dead_lines = _plane_lines(links, positions, dead[:, 0], dead[:, 1])
-    keys = _mark_events(trace, marks)
+    keys = _mark_failures(trace, marks)
     if len(dead):
         for axes in figure.axes:
             axes.add_collection(LineCollection(list(dead_lines), colors=_DEAD, linestyles=":"), autolim=False)
             axes.scatter(*_middles(dead_lines).T, s=25, c=_DEAD, marker="x", zorder=5)  # type: ignore[misc]
-        name = "dead link" if len(dead) == dead_count else f"dead link ({len(dead)} of {dead_count:,} shown)"
-        keys.insert(0, _key(name, linestyle=":", marker="x", color=_DEAD))
+        keys.insert(0, _key("dead link", linestyle=":", marker="x", color=_DEAD))
     bar = figure.colorbar(
         scale, ax=figure.axes, format=lambda share, _: f"{100 * share:,.6g}%", shrink=0.7, aspect=28, pad=0.02
     )
@@ -88,12 +87,13 @@ def _legend(figure: Figure, links: Links, dies: bool, failures: list[Line2D]) ->
         figure.legend(handles=keys, loc="outside lower center", ncols=columns)
 
 
-def _mark_events(trace: TraceView, marks: list[Marks]) -> list[Line2D]:
-    """Mark what events slowed or took down, with a node standing for its links. Returns the legend's keys."""
+def _mark_failures(trace: TraceView, marks: list[Marks]) -> list[Line2D]:
+    """Mark what was slowed or went down. Of events, a node stands for its links. Returns the legend's keys."""
     links, events = trace.links, capacity_events(trace)
     by_node, by_link = node_factors(links, events), np.ones(len(links))
     np.minimum.at(by_link, events.link, events.factor)
     by_link[by_link >= np.minimum(by_node[links.src], by_node[links.dst])] = 1
+    by_link = np.minimum(by_link, slow_factors(trace))
     keys = {}
     for mark in marks:
         factor = (by_link if mark.kind == "link" else by_node)[mark.ids]

@@ -1,15 +1,14 @@
-"""Which links and nodes of a run failed, and when that cost its flows time."""
+"""Which links of a run had faults, and when events cost its flows time."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from netgraph.analysis.trace_columns import numbers_of
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, ranges
 from netgraph.topologies.capacity_over_time import degraded_periods
-
-_DEAD_LINKS_NOTE = re.compile(r"Dead links \((\d+)\): (.*)\.", re.DOTALL)
 
 
 class TimedLosses(NamedTuple):
@@ -21,19 +20,20 @@ class TimedLosses(NamedTuple):
     time: Array
 
 
-def dead_links(trace: TraceView) -> tuple[Array, int]:
-    """The ends of links that were dead from the start, as [link, end], and how many such links there were.
+def dead_links(trace: TraceView) -> Array:
+    """The ends of the cables that `faults` removed in either direction, as [cable, end]."""
+    if "dead_links" not in trace.result.table_names:
+        return np.empty((0, 2), np.int64)
+    ends = np.column_stack([np.concatenate([*trace.pieces(end, "dead_links")]) for end in ("src", "dst")])
+    return ends[np.sort(np.unique(np.sort(ends), axis=0, return_index=True)[1])]
 
-    They are not in the table of links. Only the run's notes name them, and a note names just the first few.
-    """
-    pairs, count = [], 0
-    for note in filter(None, map(_DEAD_LINKS_NOTE.fullmatch, trace.summary.get("notes", []))):
-        count += int(note[1])
-        nodes = {name: node for node, name in enumerate(trace.links.names) if name in note[2]}
-        name = "|".join(map(re.escape, nodes))
-        found = re.findall(rf"(?:^|, )({name}) <?-> ({name})(?=, |$)", note[2]) if nodes else []
-        pairs += [(nodes[src], nodes[dst]) for src, dst in found]
-    return np.array(pairs, np.int64).reshape(-1, 2), count
+
+def slow_factors(trace: TraceView) -> Array:
+    """By link, the share of its bandwidth that `faults` left it."""
+    links = trace.result.table("links")
+    if "slow_factor" not in links.column_names or links["slow_factor"].type != pa.float64():  # or a user's own
+        return np.ones(len(links))
+    return numbers_of(links["slow_factor"].combine_chunks(), 1.0)
 
 
 def losses_over_time(trace: TraceView) -> TimedLosses:

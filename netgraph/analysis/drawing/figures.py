@@ -92,7 +92,7 @@ def plot(
       direction. Servers' own switches and memories hang below.
     - Any other graph is laid out so that distance follows hops.
 
-    It marks the links and nodes that events slowed or took down, and the dead links that the run's notes name.
+    It marks the links and nodes that events slowed or took down, and the links that `faults` slowed or removed.
 
     In the `timeline`, steps named JOB/stageN/PHASE get a row for each stage, with computes coloured by phase. Past 40
     rows, or 64 with stages, inner steps are merged into outer ones, and then the last rows are merged into one. Links
