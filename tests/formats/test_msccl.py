@@ -70,3 +70,18 @@ def test_a_size_is_needed_and_checked_against_the_files_range(tmp_path):
 def test_bad_files(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         run(tmp_path, text)
+
+
+def test_a_schedule_called_ring_is_not_taken_for_the_built_in_one(tmp_path):
+    (tmp_path / "ring.xml").write_text(msccl_ring(4).replace('name="mine"', 'name="ring"'))
+    work = ng.Workload(ng.topologies.mesh((2, 2)))
+    ng.workloads.all_reduce(work, 4000, algorithm=tmp_path / "ring.xml", after=work.wait())
+    flows = ng.simulate(work).flows.to_pylist()
+    assert {(flow["src"], flow["dst"]) for flow in flows} == {(0, 1), (1, 2), (2, 3), (3, 0)}
+
+
+def test_as_the_algorithm_of_a_training_job(tmp_path):
+    (tmp_path / "mine.xml").write_text(msccl_ring(4))
+    work = ng.Workload(ng.topologies.ring(4))
+    ng.workloads.training(work, layers=1, hidden=64, heads=4, algorithm={"file": tmp_path / "mine.xml"})
+    assert ng.simulate(work).summary()["flows"] == 4 * 6  # one all-reduce of the gradients

@@ -94,3 +94,13 @@ def test_built_in_names_are_kept():
 
     with pytest.raises(ng.NetgraphError, match="built-in"):
         ng.workloads.register_algorithm(ring)
+
+
+def test_a_function_called_ring_is_not_taken_for_the_built_in_one():
+    def ring(schedule):
+        chain(schedule)
+
+    work = ng.Workload(ng.topologies.mesh((2, 2), "1 GB/s", "1 us"))
+    ng.workloads.all_reduce(work, 1000, algorithm=ring, after=work.wait())
+    # In rank order, the two messages between 1 and 2 cross two links each.
+    assert ng.simulate(work).makespan == pytest.approx(6e-6 + 8e-6)

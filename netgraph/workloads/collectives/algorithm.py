@@ -50,6 +50,10 @@ class Algorithm:
         """The function whose parameters, after the first, are the algorithm's options."""
         return cast(Callable[..., Any], self.make or self.emit)
 
+    def is_one_of(self, *names: str) -> bool:
+        """Whether it is a built-in algorithm of such a name. A user's function or file may have the same."""
+        return self.built_in and self.name in names
+
     def checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The options to call it with. One that it lacks is an error."""
         ignored = set(_COMMON_OPTIONS) - set(parameters(self.function, 1))

@@ -66,8 +66,8 @@ def _add(
         send_recv, `halving_doubling` for a barrier, and `ring` for the rest.
     detail : {"full", "fluid"}, optional
         `fluid` folds a ring's rounds into one flow per neighbour. It affects only the `ring` and `hierarchical`
-        all_reduce, reduce_scatter, all_gather and barrier. The folded latency follows each run's routes and sharing
-        model, and `explain` counts it as latency. By default `full`.
+        all_reduce, reduce_scatter, all_gather and barrier, and the rings of `astra`. The folded latency follows each
+        run's routes and sharing model, and `explain` counts it as latency. By default `full`.
     seed : int
         For a random choice of ranks, and for the `synthesized` algorithm. In a scenario, the default is the scenario's
         seed.
@@ -114,9 +114,9 @@ def _add(
         request = CollectiveRequest(work, kind, nodes[None], amount, entry_ops(work, nodes, after), is_fluid(detail))
         ops_before = len(work)
         exits = start_collective(request, found, options)
-        if request.fluid and kind in PASSES and found.name in ("ring", "hierarchical"):
+        if request.fluid and kind in PASSES and found.is_one_of("ring", "hierarchical"):
             facts["detail"] = "fluid"
-        elif request.fluid and found.make and found.name != "direct":
+        elif request.fluid and found.make and not found.is_one_of("direct"):
             work.annotations.note(f"`detail: fluid` changes nothing in a {found.name} {kind}: it has no ring to fold.")
         if callable(exits) and len(work) == ops_before:
             exits = exits()
@@ -483,7 +483,7 @@ def check_skew(skew: object) -> float:
 
 def _members(work: Workload, algorithm: Algorithm, kind: str, ranks: Ranks, seed: int = 0) -> Array:
     nodes = members(work, ranks, seed=seed)
-    in_a_ring = kind == "send_recv" or (algorithm.name == "ring" and kind != "all_to_all")
+    in_a_ring = kind == "send_recv" or (algorithm.is_one_of("ring") and kind != "all_to_all")
     return repaired_ring(work.fabric) if ranks is None and in_a_ring else nodes
 
 

@@ -135,7 +135,7 @@ class Stage:
         """What `deepep` needs to know of the model, unless its own options say otherwise."""
         layout, spec = self.job.layout, self.job.algorithms["ep"]
         algorithm, given = choose(self.work.fabric, "all_to_all", spec, in_job=True)
-        if algorithm.name != "deepep":
+        if not algorithm.is_one_of("deepep"):
             return {}
         model = layout.model
         gate = {"top_k": model.top_k, "experts": model.experts, "max_servers": model.max_servers or None}
@@ -150,8 +150,9 @@ class Stage:
 
     def send(self, work: Workload, task: Send, after: Array) -> Array:
         peers, algorithm = self.job.nodes[task.stage], self.job.algorithms["pp"]
+        found, _ = parse_algorithm(algorithm or default_algorithm(work.fabric, "send_recv", in_job=True))
         with work.reopened(f"{self.name}/pp"):
-            if parse_algorithm(algorithm or default_algorithm(work.fabric, "send_recv", in_job=True))[0].name == "nccl":
+            if found.is_one_of("nccl"):
                 return add_sends(work, self.nodes, peers, task.size, after)
             return work.append(len(peers), after, src=self.nodes, dst=peers, amount=task.size)
 

@@ -339,11 +339,11 @@ def _algorithms(work: Workload, layout: Layout, algorithm: AlgorithmSpec) -> dic
     chosen: dict[str, AlgorithmSpec] = dict.fromkeys(TRAFFIC)
     if layout.model.max_servers and default_algorithm(work.fabric, "all_to_all", in_job=True) == "nccl":
         chosen["ep"] = "deepep"  # which is what such a gate is for
-    if isinstance(algorithm, Mapping) and "kind" not in algorithm:
+    if isinstance(algorithm, Mapping) and not {"kind", "file"} & set(algorithm):
         return chosen | {check_choice("kind of traffic", key, TRAFFIC): value for key, value in algorithm.items()}
     if algorithm is None:
         return chosen
-    if parse_algorithm(algorithm)[0].name == "deepep":
+    if parse_algorithm(algorithm)[0].is_one_of("deepep"):
         return chosen | {"ep": algorithm}
     exchange = "send_recv" if layout.cp_exchange == "ring" else "all_to_all"
     needs = {"tp": [], "dp": [], "cp": [exchange], "ep": ["all_to_all"], "pp": ["all_gather", "all_reduce"]}

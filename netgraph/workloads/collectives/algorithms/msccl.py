@@ -34,7 +34,7 @@ def msccl_algorithm(file: PathLike) -> Algorithm:
     program = MscclProgram(locate(file))
     if program.kind == "custom":
         raise InputError(f"{program.path} is a custom collective; run it as a step, {{file: {file}, size: ...}}")
-    return Algorithm(program.name, (program.kind,), emit=program.emit)
+    return Algorithm(program.name, (program.kind,), emit=program.emit, built_in=False)
 
 
 class _Element(XmlElement):
