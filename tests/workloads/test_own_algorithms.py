@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import netgraph as ng
@@ -104,3 +105,15 @@ def test_a_function_called_ring_is_not_taken_for_the_built_in_one():
     ng.workloads.all_reduce(work, 1000, algorithm=ring, after=work.wait())
     # In rank order, the two messages between 1 and 2 cross two links each.
     assert ng.simulate(work).makespan == pytest.approx(6e-6 + 8e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda table: table, lambda table: lambda: table], ids=["array", "function"])
+def test_options_that_print_alike_get_schedules_of_their_own(wrap):
+    def repeated(schedule, table):
+        for _ in range((table() if callable(table) else table)[1000]):
+            schedule.send(0, 1, 0, schedule.chunks)
+
+    work = ng.Workload(ng.topologies.ring(2))
+    for times in (1, 5):
+        ng.workloads.broadcast(work, 10, algorithm=repeated, table=wrap(np.pad([times], 1000)))
+    assert ng.simulate(work).summary()["flows"] == 1 + 5

@@ -1,5 +1,6 @@
 """Adding a collective to a workload, for many groups at once: what every builder calls."""
 
+import pickle
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def _batches(request: CollectiveRequest, algorithm: Algorithm, root: int, option
     work, kind, groups, size, _, fluid = request
     size = int(size.sum(axis=-1).max()) if isinstance(size, np.ndarray) else size
     cache, all_rows = plan_cache(work.fabric), list(range(len(groups)))
-    key = (algorithm, kind, groups.shape[1], size, root, fluid, repr(sorted(options.items())))
+    key = (algorithm, kind, groups.shape[1], size, root, fluid, _options_key(options))
     if key in cache:
         return [(cache[key], all_rows)]
     if (key, groups.tobytes()) in cache:
@@ -93,3 +94,11 @@ def _batches(request: CollectiveRequest, algorithm: Algorithm, root: int, option
         found.setdefault(lowered.digest() if len(groups) > 1 else b"", (lowered, []))[1].append(row)
     batches = list(found.values())
     return cache.keep((key, groups.tobytes()), batches, sum(len(lowered.block) for lowered, _ in batches))
+
+
+def _options_key(options: dict[str, Any]) -> object:
+    """Equal only for equal options, which their `repr` is not: that of a large array leaves out the middle."""
+    try:
+        return pickle.dumps(sorted(options.items()))
+    except (pickle.PicklingError, AttributeError, TypeError):  # such as a lambda; its schedule is made each time
+        return object()
