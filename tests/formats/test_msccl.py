@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import netgraph as ng
@@ -85,3 +87,13 @@ def test_as_the_algorithm_of_a_training_job(tmp_path):
     work = ng.Workload(ng.topologies.ring(4))
     ng.workloads.training(work, layers=1, hidden=64, heads=4, algorithm={"file": tmp_path / "mine.xml"})
     assert ng.simulate(work).summary()["flows"] == 4 * 6  # one all-reduce of the gradients
+
+
+@pytest.mark.parametrize("as_step", [True, False])
+def test_a_message_takes_the_channel_of_its_thread_block(tmp_path, as_step):
+    text = msccl_text([[(1, -1, ["s", "s"])] * 2, [(-1, 0, ["r", "r"])] * 2])
+    text = re.sub(r'(<tb id="1".*chan=)"0"', r'\1"5"', text)
+    file = tmp_path / "mine.xml"
+    step = {"file": file} if as_step else {"kind": "all_reduce", "algorithm": file}
+    flows = run(tmp_path, text, step | {"size": 4000, "ranks": [0, 1]}).flows
+    assert sorted(flows["connection"].to_pylist()) == [0, 0, 5, 5]

@@ -1,7 +1,7 @@
 import pytest
 
 import netgraph as ng
-from tests.support import ENGINES, column
+from tests.support import ENGINES, column, paths_of
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -37,3 +37,24 @@ def test_all_to_all_is_numbered_round_by_round():
     ng.workloads.all_to_all(work, 300)
     flows = ng.simulate(work).flows
     assert (column(flows, "dst"), column(flows, "finish_ns")) == ([1, 2, 0, 2, 0, 1], [100] * 3 + [200] * 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "channels"),
+    [
+        ("all_reduce", {}, 1),
+        ("all_reduce", {"algorithm": "direct"}, 1),
+        ("all_reduce", {"algorithm": "halving_doubling"}, 1),
+        ("all_reduce", {"algorithm": "tree", "chunks": 8}, 2),
+        ("broadcast", {"chunks": 8}, 1),
+        ("reduce", {"chunks": 8, "channels": 3}, 3),
+        ("all_to_all", {"algorithm": "ring", "channels": 2}, 2),
+    ],
+)
+def test_a_channel_keeps_its_path_for_the_whole_collective(kind, options, channels):
+    work = ng.Workload(ng.topologies.fat_tree(4))
+    getattr(ng.workloads, kind)(work, "1 MB", ranks=[0, 4, 8, 12], **options)  # four paths join any two pods
+    result = ng.simulate(work, "ecmp")
+    used = set(zip(column(result.flows, "connection"), map(tuple, paths_of(result)), strict=True))
+    assert len(used) == len({(channel, path[0], path[-1]) for channel, path in used})
+    assert {channel for channel, _ in used} == set(range(channels))

@@ -12,7 +12,6 @@ from netgraph.limits import MAX_BYTES
 from netgraph.ops.block import OpBlock
 from netgraph.ops.columns import COLUMNS, NONE, TRANSFER, WAIT
 from netgraph.ops.table import OpTable
-from netgraph.routing.flow_ids import numbered_channels
 from netgraph.workloads.collectives.schedule import FoldedRings, Schedule, grouped
 
 
@@ -33,10 +32,8 @@ class LoweredSchedule:
             "kind": np.where(rows.is_message, TRANSFER, WAIT).astype(np.int8),
             "src": rows.src,
             "dst": np.where(rows.is_message, rows.dst, NONE),
+            "channel": np.where(rows.is_message, rows.channel, NONE),
         }
-        columns["channel"], messages = np.full(len(schedule), NONE, np.int16), np.flatnonzero(rows.is_message)
-        ends = rows.src[messages], rows.dst[messages]
-        columns["channel"][messages] = numbered_channels(np.zeros_like(messages), *ends, rows.channel[messages])
         for rings in schedule.folds:
             size, passes = rings.flows.shape[-1], len(rings.reduces)
             overlapping = 0 if rings.in_order else passes

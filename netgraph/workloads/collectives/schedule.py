@@ -34,7 +34,7 @@ class ScheduleRows(NamedTuple):
     is_message: Array
     reduce: Array
     path: Array  # into `Schedule.paths`
-    channel: Array  # NONE for a message that has a connection to itself
+    channel: Array  # which of its pair's connections a message takes
     first: Ragged  # a message carries runs of chunks: where each starts,
     length: Array  # and how long it is
     after: Ragged
@@ -244,7 +244,7 @@ class Schedule:
         reduce: ArrayLike = False,
         after: ArrayLike | Ragged | None = None,
         path: ArrayLike = NONE,
-        channel: ArrayLike = NONE,
+        channel: ArrayLike = 0,
     ) -> Array:
         """Add a block of messages, or of waits if there is no `first`, unchecked: the built-in algorithms' `send`.
 

@@ -14,7 +14,7 @@ from netgraph.errors import InputError, LimitError, listed, shown, suggest
 from netgraph.files import PathLike, locate
 from netgraph.limits import MAX_BYTES
 from netgraph.ops.block import OpBlock
-from netgraph.ops.columns import NONE, TRANSFER, WAIT
+from netgraph.ops.columns import CHANNELS, NONE, TRANSFER, WAIT
 from netgraph.text import counted
 from netgraph.units import format_bytes
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest
@@ -78,6 +78,7 @@ class _Step(NamedTuple):
     peer: int  # where it sends, or NONE
     chunks: int
     after: list[int]
+    channel: int = NONE  # on which it sends
 
 
 class MscclProgram:
@@ -103,8 +104,8 @@ class MscclProgram:
         ids = (self.gpus + np.argsort(order)).tolist()  # in the block, whose inputs are the GPUs' entries
         after = Ragged.from_lists([[*(ids[before] for before in step.after), step.gpu] for step in steps])
         self._gpu, self._peer, self._count = np.array([(step.gpu, step.peer, step.chunks) for step in steps]).T
-        kinds = np.where(self._peer == NONE, WAIT, TRANSFER)
-        self._block = OpBlock(self.gpus, {"kind": kinds}, after, len(steps) + np.arange(self.gpus))
+        kinds, channels = np.where(self._peer == NONE, WAIT, TRANSFER), np.array([step.channel for step in steps])
+        self._block = OpBlock(self.gpus, {"kind": kinds, "channel": channels}, after, len(steps) + np.arange(self.gpus))
 
     def _read_gpu(self, gpu: int, element: _Element) -> list[int]:
         """Add a GPU's steps, and return the last of each thread block."""
@@ -123,7 +124,8 @@ class MscclProgram:
                 if receives:
                     self._channels[source, gpu, channel][1].append(number)
                 chunks = step.number("cnt") if sends or receives else 0
-                self._steps.append(_Step(step.where, gpu, to if sends else NONE, chunks, previous))
+                peer, connection = (to, channel % CHANNELS) if sends else (NONE, NONE)
+                self._steps.append(_Step(step.where, gpu, peer, chunks, previous, connection))
                 if step.number("depid", -1, default=-1) >= 0:
                     waits.append((number, (step.number("depid"), step.number("deps"))))
                 previous = [number]

@@ -156,7 +156,9 @@ def _forward_all_to_all(schedule: Schedule, orders: Array) -> None:
         targets = orders[:, (np.arange(count)[:, None] + np.arange(1, count - turn)) % count]
         pairs = np.roll(orders, turn, axis=1)[..., None] * count + targets
         chunk = pairs * rings + np.arange(rings)[:, None, None]
-        sent = schedule.add(orders, np.roll(orders, -1, axis=1), chunk, after=earlier)
+        sent = schedule.add(
+            orders, np.roll(orders, -1, axis=1), chunk, after=earlier, channel=np.arange(rings)[:, None]
+        )
         earlier = np.stack([np.roll(sent, 1, axis=1), sent], axis=-1)
 
 

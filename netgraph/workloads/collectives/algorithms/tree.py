@@ -64,7 +64,7 @@ def _relabelled(parent: Array, orders: Array) -> Array:
 
 
 def pipeline(schedule: Schedule, parents: Array, chunks: int | None) -> None:
-    """Reduce up each row's tree, broadcast down it, or both. The trees share the data equally.
+    """Reduce up each row's tree, broadcast down it, or both. Each tree has an equal share, and its own channel.
 
     An edge carries one chunk at a time. Otherwise, under `fair`, all its chunks would arrive together at the end.
     """
@@ -95,7 +95,8 @@ def pipeline(schedule: Schedule, parents: Array, chunks: int | None) -> None:
             awaited += list(earlier[np.where(depth[edges] == 1, children[parent[edges]].T, NONE)])
         after = np.stack(awaited, axis=-1).reshape(chunk.size, -1)[order]
         edge = order // chunks
-        schedule.add(src[edge] % count, dst[edge] % count, chunk.ravel()[order], reduce=reduce, after=after)
+        ends = src[edge] % count, dst[edge] % count
+        schedule.add(*ends, chunk.ravel()[order], reduce=reduce, after=after, channel=edges[edge] // count)
         return ids
 
     reduced = add(edges, parent[edges], height - depth[edges], True, None) if up else None
