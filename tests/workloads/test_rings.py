@@ -58,3 +58,37 @@ def test_a_channel_keeps_its_path_for_the_whole_collective(kind, options, channe
     used = set(zip(column(result.flows, "connection"), map(tuple, paths_of(result)), strict=True))
     assert len(used) == len({(channel, path[0], path[-1]) for channel, path in used})
     assert {channel for channel, _ in used} == set(range(channels))
+
+
+def has_overlap_note(result):
+    return any("in_order" in note for note in result.summary()["notes"])
+
+
+def ring_beside_three_flows(sharing, **options):
+    work = ng.Workload(ng.topologies.ring(8, "10 GB/s", latency=0))
+    work.send([0, 0, 0], 1, "3 MB")
+    ng.workloads.all_reduce(work, "16 MB", **options)
+    return ng.simulate(work, sharing=sharing)
+
+
+@pytest.mark.parametrize("options", [{}, {"channels": 2}, {"bidirectional": True}])
+def test_messages_that_share_a_link_with_each_other_get_a_note(options):
+    assert has_overlap_note(ring_beside_three_flows("fair", **options))
+
+
+@pytest.mark.parametrize(
+    ("sharing", "options"),
+    [("fair", {"in_order": True}), ("fair", {"detail": "fluid"}), ("fair", {"lockstep": True}), ("reserve", {})],
+)
+def test_messages_in_turn_keep_the_shared_link_busy(sharing, options):
+    result = ring_beside_three_flows(sharing, **options)
+    # The link from 0 to 1 carries 14 messages of 2 MB, and 9 MB more.
+    assert (result.makespan, has_overlap_note(result)) == (pytest.approx(37e6 / 10e9), False)
+
+
+def test_messages_that_follow_each_other_down_a_long_hop_get_no_note():
+    work = ng.Workload(ng.topologies.mesh((8,), "1 GB/s", "1 us"))
+    ng.workloads.all_gather(work, 800)
+    result = ng.simulate(work, sharing="fair")
+    # A chunk makes seven hops, one of which may be the seven links back along the line.
+    assert (result.makespan, has_overlap_note(result)) == (pytest.approx(13e-6 + 7 * 100e-9), False)
