@@ -149,3 +149,21 @@ def test_a_load_past_saturation_is_noted(load, noted):
     work = ng.Workload(ng.topologies.star(3))
     ng.workloads.traffic(work, "incast", load=load)  # two ranks into one link: it saturates at 0.5
     assert any("past saturation" in note for note in ng.simulate(work).summary()["notes"]) == noted
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_saturation_is_noted_when_flows_are_sprayed(is_alone):
+    work = ng.Workload(ng.topologies.ring(4))
+    ng.workloads.traffic(work, load=4)  # a rank's two links carry at most 2, and a quarter of its flows stay with it
+    if not is_alone:
+        work.send(0, 1, "1 MB")
+    notes = ng.simulate(work, "spray").summary()["notes"]
+    assert any("past saturation" in note for note in notes) == is_alone
+
+
+def test_a_step_that_also_holds_a_collective_claims_the_facts_of_neither():
+    work = ng.Workload(ng.topologies.ring(8))
+    with work.step("both"):
+        ng.workloads.all_reduce(work, "1 MB")
+        ng.workloads.traffic(work, ranks=[0, 1, 2])
+    assert not {"busbw", "ranks", "pattern"} & set(ng.simulate(work).summary()["steps"]["both"])

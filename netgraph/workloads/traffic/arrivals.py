@@ -63,20 +63,20 @@ def arrivals(
     """
     if not sizes.mean:
         raise InputError("flows of 0 bytes offer no load; give a larger `size`")
-    weights = np.ones(len(pairs.src)) if pairs.amounts is None else pairs.amounts
-    senders = weights.sum() / np.bincount(pairs.src, weights).max()  # the busiest one offers `rate`
+    weights = pairs.weights
+    senders = weights.sum()  # the busiest one offers `rate`
     gap = sizes.mean / (rate * senders) * PS_PER_S
     span = rounds * sizes.mean / rate * PS_PER_S if duration is None else to_ps(duration, "duration")
     work.expect(math.ceil(min(span / gap, 2**62)), "the traffic")
     if clock is not None:
-        times, pair = _bernoulli(pairs.src, weights / weights.sum() / gap, span, to_ps(clock, "clock"), rng)
+        times, pair = _bernoulli(pairs.src, weights / senders / gap, span, to_ps(clock, "clock"), rng)
     else:
         if duration is None:
             times = np.cumsum(rng.exponential(gap, round(rounds * senders)))
             span = times[-1]
         else:
             times = np.sort(rng.random(rng.poisson(span / gap))) * span
-        pair = rng.choice(len(weights), len(times), p=weights / weights.sum())
+        pair = rng.choice(len(weights), len(times), p=weights / senders)
     if span > MAX_TIME_PS:
         raise past_the_clock("the last arrival")
     count = len(times)

@@ -1,5 +1,6 @@
 """Synthetic traffic: a pattern of who sends to whom, as one burst or as Poisson arrivals."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -178,16 +179,17 @@ def traffic(
             work.annotations.assume(partial(_offers_rate, load, facts["rate"]), "the rate that `load` stands for")
             ids, facts["duration_ns"] = arrivals(work, pairs, sizes, facts["rate"], rounds, duration, clock, rng)
             if len(ids) >= _STEADY_FLOWS * ranks_in_all:
-                work.annotations.reporters[step, _note_saturation] = partial(
-                    _note_saturation, len(ids), facts["duration_ns"]
-                )
-        work.annotations.facts.setdefault(step, {}).update(facts)
+                sent = float(work.column("amount", ids[0]).sum(dtype=float))
+                reporter = partial(_note_saturation, sent, facts["duration_ns"])
+                work.annotations.reporters[step, _note_saturation] = reporter
+        work.annotations.describe(step, facts)
     return ids.astype(np.int64)
 
 
-def _note_saturation(flows: int, offered_ns: float, outcome: Outcome, summary: Summary) -> None:
+def _note_saturation(sent: float, offered_ns: float, outcome: Outcome, summary: Summary) -> None:
     """Note a load past saturation, if the traffic runs alone and the excess is too large to be chance."""
-    if outcome.sharing.contends and summary["flows"] == flows and summary["resource_bound_ns"] > 1.25 * offered_ns:
+    is_alone = math.isclose(summary["bytes"], sent)
+    if outcome.sharing.contends and is_alone and summary["resource_bound_ns"] > 1.25 * offered_ns:
         summary["notes"].append(
             f"The load is past saturation: the busiest resource needs {format_ns(summary['resource_bound_ns'])} for "
             f"what is offered in {format_ns(offered_ns)}, so flow times grow with `flows` or `duration`."
