@@ -18,8 +18,8 @@ from netgraph.workloads.collectives.algorithm import CollectiveRequest
 from netgraph.workloads.collectives.algorithms.nccl.flows import add_sends
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose, default_algorithm, parse_algorithm
 from netgraph.workloads.collectives.dispatch import add_collective
-from netgraph.workloads.training.kernels import Rates
 from netgraph.workloads.training.layout import Layout
+from netgraph.workloads.training.rates import Rates
 from netgraph.workloads.training.tasks import (
     CollectiveTask,
     Compute,

@@ -21,9 +21,9 @@ from netgraph.workloads.steps import STEPS
 from netgraph.workloads.training import passes
 from netgraph.workloads.training.allocation import candidates, default_layout, groupings_of
 from netgraph.workloads.training.iteration import add_iteration
-from netgraph.workloads.training.kernels import named_gpu, node_figures, node_rates, rates_of
 from netgraph.workloads.training.layout import Layout
 from netgraph.workloads.training.models import ModelSpec, read_model
+from netgraph.workloads.training.rates import named_gpu, node_figures, node_rates, rates_of
 from netgraph.workloads.training.report import TRAFFIC, JobReport
 from netgraph.workloads.training.schedules import SCHEDULES
 from netgraph.workloads.training.stacks import EFFICIENCY, HBM_EFFICIENCY, StackSpec, choose_stack

@@ -27,7 +27,7 @@ from netgraph.units import PS_PER_NS, PS_PER_S, Quantity, nearest
 from netgraph.workloads.collectives.choice import AlgorithmSpec
 from netgraph.workloads.collectives.schedule import grouped
 from netgraph.workloads.placement.groups import members
-from netgraph.workloads.training.kernels import node_rates
+from netgraph.workloads.training.rates import node_rates
 
 _UNITS = (DEFAULT_UNIT, "cpu", "memory")
 
