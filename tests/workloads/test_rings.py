@@ -61,7 +61,7 @@ def test_a_channel_keeps_its_path_for_the_whole_collective(kind, options, channe
 
 
 def has_overlap_note(result):
-    return any("in_order" in note for note in result.summary()["notes"])
+    return any("in_order: true" in note for note in result.summary()["notes"])
 
 
 def ring_beside_three_flows(sharing, **options):
@@ -92,3 +92,21 @@ def test_messages_that_follow_each_other_down_a_long_hop_get_no_note():
     result = ng.simulate(work, sharing="fair")
     # A chunk makes seven hops, one of which may be the seven links back along the line.
     assert (result.makespan, has_overlap_note(result)) == (pytest.approx(13e-6 + 7 * 100e-9), False)
+
+
+@pytest.mark.parametrize("detail", ["full", "fluid"])
+@pytest.mark.parametrize(
+    ("sharing", "options", "expected", "is_noted"),
+    [
+        ("fair", {}, 7 * 7.1e-6, True),  # seven rounds, each as long as the hop back along the line
+        ("fair", {"in_order": True}, 7 * 7.1e-6, False),
+        ("reserve", {}, 7 * 7.1e-6, False),
+        ("fair", {"in_order": False}, 13.7e-6, False),
+    ],
+)
+def test_a_long_hop_gets_a_note_if_the_order_was_not_asked_for(detail, sharing, options, expected, is_noted):
+    work = ng.Workload(ng.topologies.mesh((8,), "1 GB/s", "1 us"))
+    ng.workloads.all_gather(work, 800, after=work.compute(list(range(8)), 0), detail=detail, **options)
+    result = ng.simulate(work, sharing=sharing)
+    assert result.makespan == pytest.approx(expected)
+    assert any("in_order: false" in note for note in result.summary()["notes"]) == is_noted

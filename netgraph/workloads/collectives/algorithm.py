@@ -29,6 +29,11 @@ class CollectiveRequest(NamedTuple):
     after: Array | None = None  # the op that lets each member in, or NONE
     fluid: bool = False  # whether to fold rings
 
+    @property
+    def is_staggered(self) -> bool:
+        """Whether the members of some group enter after different ops."""
+        return self.after is not None and bool((self.after != self.after[..., :1]).any())
+
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:

@@ -27,7 +27,7 @@ from netgraph.workloads.collectives.checker import check_schedule
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose, default_algorithm
 from netgraph.workloads.collectives.dispatch import is_fluid, start_collective
 from netgraph.workloads.collectives.labels import label_collective
-from netgraph.workloads.collectives.overlap_note import watch_for_overlap
+from netgraph.workloads.collectives.ring_notes import watch_ring
 from netgraph.workloads.collectives.ring_repair import repaired_ring
 from netgraph.workloads.collectives.schedule import ROOTED, Schedule
 from netgraph.workloads.placement.groups import entry_ops, members
@@ -119,8 +119,8 @@ def _add(
             facts["detail"] = "fluid"
         elif request.fluid and found.make and not found.is_one_of("direct"):
             work.annotations.note(f"`detail: fluid` changes nothing in a {found.name} {kind}: it has no ring to fold.")
-        elif kind in PASSES and found.is_one_of("ring") and not options.get("lockstep"):
-            watch_for_overlap(work, ops_before, len(PASSES[kind]) * (len(nodes) - 1))
+        if kind in PASSES and found.is_one_of("ring"):
+            watch_ring(request, options, ops_before)
         if callable(exits) and len(work) == ops_before:
             exits = exits()
         label_collective(request, found.name, ops_before)

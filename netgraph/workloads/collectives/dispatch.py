@@ -44,9 +44,9 @@ def start_collective(request: CollectiveRequest, algorithm: Algorithm, options: 
     size = np.asarray(request.size, np.int64) if np.ndim(request.size) else int(request.size)
     request = request._replace(groups=groups, size=size, after=after)
     root = check_count("root", options.get("root") or 0, 0, groups.shape[1] - 1)
-    if algorithm.is_one_of("ring") and options.get("in_order") is None and after is not None:
+    if algorithm.is_one_of("ring") and options.get("in_order") is None and request.is_staggered:
         # A late rank finds many chunks waiting. Sent all at once, they would go round the ring together under `fair`.
-        options = options | {"in_order": bool((after != after[:, :1]).any())}
+        options = options | {"in_order": True}
     options = algorithm.checked_options(options)
     if algorithm.emit:
         with request.work.transfers_with(channel=0):  # a pair's messages keep to one connection, folded or not

@@ -46,8 +46,8 @@ def ring(
     in_order : bool
         A message waits for its sender's previous send as well as its previous receive. Unless it is given, it is on
         when the ranks enter after different ops. Otherwise, under `fair`, the chunks that wait at a late rank would
-        leave together and go slowly round the ring as one. A busy link has the same effect, and then a note asks for
-        this option. With it, every round pays the latency of the longest hop.
+        leave together and go slowly round the ring as one. A busy link has the same effect. But with this option,
+        every round pays the latency of the longest hop. A note says when the other setting would be nearer the truth.
     chunks : int, optional
         The pieces that each chain of a broadcast or reduce carries. By default the best number for links of 100 GB/s
         and 1 us, up to 512.
