@@ -103,7 +103,7 @@ def grid_paths(fabric: Fabric, src: Array, dst: Array, reverse: bool, positive: 
     starts = np.zeros((len(src), axes + 4), np.int64)
     counts = np.zeros((len(src), axes + 4), np.int32)
     first_link = len(table) - len(fabric.link_src)
-    (src, from_memory), (dst, to_memory) = _at_rank(fabric, src), _at_rank(fabric, dst, incoming=True)
+    (src, from_memory), (dst, to_memory) = at_rank(fabric, src), at_rank(fabric, dst, incoming=True)
     on, injection = _onto_grid(fabric, grid, src, dst)
     off, ejection = _onto_grid(fabric, grid, dst, on, incoming=True)
     for leg, link in ((0, from_memory), (1, injection), (-2, ejection), (-1, to_memory)):
@@ -125,13 +125,13 @@ def grid_paths(fabric: Fabric, src: Array, dst: Array, reverse: bool, positive: 
 def grid_ends(fabric: Fabric, src: Array, dst: Array) -> tuple[Array, Array, Array]:
     """Where each pair gets on and off the grid, and by axis whether both ways round are equally short."""
     grid = _required_grid(fabric)
-    src, dst = _at_rank(fabric, src)[0], _at_rank(fabric, dst, incoming=True)[0]
+    src, dst = at_rank(fabric, src)[0], at_rank(fabric, dst, incoming=True)[0]
     on, _ = _onto_grid(fabric, grid, src, dst)
     off, _ = _onto_grid(fabric, grid, dst, on, incoming=True)
     return on, off, (2 * np.abs(grid.position[off] - grid.position[on]) == grid.shape) & grid.wrap
 
 
-def _at_rank(fabric: Fabric, nodes: Array, incoming: bool = False) -> tuple[Array, Array]:
+def at_rank(fabric: Fabric, nodes: Array, incoming: bool = False) -> tuple[Array, Array]:
     """For a memory on a rank that is off the grid, that rank and the link to it, or from it; else the node and -1."""
     link = _memory_links(fabric, incoming)[nodes]
     if link.max(initial=-1) < 0:

@@ -16,8 +16,9 @@ from netgraph.limits import MAX_ROUTING_STATES, MAX_VIRTUAL_CHANNELS
 from netgraph.registry import check_options, parameters, users_code
 from netgraph.routing.channel_classes import ANY, HopClasses
 from netgraph.routing.cut_off import check_not_cut_off
-from netgraph.routing.grid_lines import grid_ends, suits_xy
+from netgraph.routing.grid_lines import at_rank, grid_ends, suits_xy
 from netgraph.routing.next_hop_table import ARRIVED, NextHopTable
+from netgraph.routing.strategy import no_path
 from netgraph.topologies.fabric import Fabric, per_fabric
 from netgraph.topologies.layout import grid_of, home_of
 
@@ -44,11 +45,11 @@ class Hop(NamedTuple):
 
 
 class State(NamedTuple):
-    """A packet on its way to `end`. Between terminals the function sees routers, and `injection` comes before it."""
+    """A packet on its way to `end`. The function sees routers, and the links of `injection` lead to the first."""
 
     question: Question
     end: int
-    injection: int | None = None
+    injection: tuple[int, ...] = ()
 
 
 class RoutingFunction:
@@ -155,6 +156,12 @@ def _answers(fabric: Fabric, function: RoutingFunction) -> dict[Question, list[H
     return {}
 
 
+def gives_no_classes(fabric: Fabric, function: RoutingFunction) -> bool:
+    """Whether the function has been asked, and has never given a class."""
+    answers = _answers(fabric, function).values()
+    return bool(answers) and all(hop.vc_class == ANY for hops in answers for hop in hops)
+
+
 def tabulate(fabric: Fabric, function: RoutingFunction, src: Array, dst: Array) -> tuple[NextHopTable, Array]:
     """The table of every state that these pairs can reach, and the state in which each pair starts."""
     check_not_cut_off(fabric, src, dst)
@@ -178,20 +185,33 @@ def tabulate(fabric: Fabric, function: RoutingFunction, src: Array, dst: Array) 
 
 def _first_states(fabric: Fabric, function: RoutingFunction, src: Array, dst: Array) -> Iterator[State]:
     """On a grid the function routes between routers. Elsewhere it is only spared a host that has a single link."""
-    first, last, grid = src, dst, grid_of(fabric)
+    sender, last, grid = src, dst, grid_of(fabric)
     on_grid = grid is not None and (grid.position[home_of(fabric)[fabric.ranks], 0] >= 0).all()
     if on_grid or suits_xy(fabric):
-        first, last, _ = grid_ends(fabric, src, dst)
+        sender, first, last = _through_ranks(fabric, src, dst)
     else:
         hosts = np.flatnonzero(~fabric.transit[src] & (np.diff(fabric.out_links)[src] == 1))
         switches = fabric.link_dst[fabric.out_links[src[hosts]]]
         first = src.copy()
         first[hosts] = np.where(fabric.transit[switches], switches, src[hosts])
     origin = first if on_grid else src
-    columns = (origin, first, last, dst, fabric.links_between(src, first))
-    for start, node, goal, end, link in zip(*(column.tolist() for column in columns), strict=True):
+    columns = (origin, first, last, dst, fabric.links_between(src, sender), fabric.links_between(sender, first))
+    for start, node, goal, end, *links in zip(*(column.tolist() for column in columns), strict=True):
         question = function.question(node, goal, None if start == node else start, start, ANY)
-        yield State(question, end, link if link >= 0 else None)
+        yield State(question, end, tuple(link for link in links if link >= 0))
+
+
+def _through_ranks(fabric: Fabric, src: Array, dst: Array) -> tuple[Array, Array, Array]:
+    """The node that injects for each `src`, and where the pair gets on and off the grid.
+
+    A rank injects for its memories, and its own traffic with them stays off the grid.
+    """
+    sender, receiver = at_rank(fabric, src)[0], at_rank(fabric, dst, incoming=True)[0]
+    first, last = (np.where(sender == receiver, sender, nodes) for nodes in grid_ends(fabric, src, dst)[:2])
+    passed = np.stack([sender, first, last, receiver])
+    if (blocked := (~fabric.transit[passed] & (passed != src) & (passed != dst)).any(axis=0)).any():
+        raise no_path(fabric, src[blocked.argmax()], dst[blocked.argmax()])
+    return sender, first, last
 
 
 class _Search:
@@ -223,10 +243,15 @@ class _Search:
 
     def _options(self, state: State) -> list[tuple[int, State | None, int]]:
         question, end = state.question, state.end
-        if state.injection is not None:
-            return [(state.injection, None if question.node == end else State(question, end), ANY)]
+        if state.injection:
+            link, rest = state.injection[0], state.injection[1:]
+            return [(link, None if self.fabric.link_dst[link] == end else State(question, end, rest), ANY)]
         if question.node == question.dst:
-            return [(_links_from(self.fabric, question.node)[end], None, ANY)]
+            links = _links_from(self.fabric, question.node)
+            if end in links:
+                return [(links[end], None, ANY)]
+            rank = int(at_rank(self.fabric, np.array([end]), incoming=True)[0][0])  # on which the memory `end` hangs
+            return [(links[rank], State(question._replace(node=rank, dst=rank), end), ANY)]
         if question not in self.answers:
             self.answers[question] = self.function.ask(self.fabric, question)
         options: list[tuple[int, State | None, int]] = []

@@ -41,3 +41,26 @@ def test_valiant_turns_at_a_router_and_not_at_its_rank():
     ng.workloads.traffic(work, "uniform", flows=10)
     inner = {node for path in paths_of(ng.simulate(work, "valiant")) for node in path[1:-1]}
     assert inner == {f"router{x}_{y}" for x in range(3) for y in range(3)}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("routing", ["west_first", "odd_even", "min_adaptive", "ugal"])
+def test_hop_by_hop_policies_reach_the_memories_on_ranks(routing, engine):
+    """A row of routers is a tree, so each pair has one path. A memory's 1 GB/s sets the time."""
+    graph = ng.topologies.with_memories(ng.topologies.mesh((2, 1), concentration=2), [0, 0, 1, 3], "1 GB/s")
+    for other in (0, 1, 3, "memory1", "memory2", "memory3"):
+        for pair in (("memory0", other), (other, "memory0")):
+            work = ng.Workload(graph)
+            work.send(*pair, 1000)
+            result = ng.simulate(work, routing, "fair", engine=engine)
+            assert paths_of(result) == [list(map(str, nx.shortest_path(graph, *pair)))]
+            assert result.makespan_ns == 1000
+
+
+@pytest.mark.parametrize("pair", [("memory0", 3), (3, "memory0")])
+@pytest.mark.parametrize("concentration", [None, 1])
+def test_a_routing_function_does_not_pass_a_rank_that_does_not_forward(concentration, pair):
+    graph = ng.topologies.with_memories(ng.topologies.mesh((2, 2), concentration=concentration), [0])
+    graph.nodes[0]["transit"] = False
+    with pytest.raises(ng.NetgraphError, match="`transit` is false, such as 0"):
+        ng.routing.west_first()(graph, *pair)

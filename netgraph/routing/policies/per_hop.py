@@ -13,7 +13,7 @@ from netgraph.limits import MAX_VIRTUAL_CHANNELS
 from netgraph.registry import load_function, name_of
 from netgraph.routing.candidates import drawn, repeated
 from netgraph.routing.next_hop_table import NextHopTable, Selection
-from netgraph.routing.routing_function import RoutingFunction, tabulate
+from netgraph.routing.routing_function import RoutingFunction, gives_no_classes, tabulate
 from netgraph.routing.strategy import Assignment, Demand, Strategy, calling, salted
 from netgraph.routing.users_classes import counted_over_fabric
 from netgraph.topologies.fabric import Fabric
@@ -109,7 +109,7 @@ class PerHop(Strategy):
         """The table for some distinct pairs, and the state in which each starts."""
         table, starts = tabulate(fabric, self._function, src, dst)
         classes = table.classes._replace(needed=max(table.classes.needed, self.escape + 1), escape=self.escape)
-        if self.escape and not (table.classes.of_hop >= 0).any() and table.most_hops.max(initial=0) > 2:
+        if self.escape and table.most_hops.max(initial=0) > 2 and gives_no_classes(fabric, self._function):
             raise RoutingError("it has escape classes, so it must return (next hop, class) pairs")
         return table._replace(classes=classes, select=self.select), starts
 

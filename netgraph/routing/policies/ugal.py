@@ -6,6 +6,7 @@ from netgraph.aliases import Nodes
 from netgraph.arrays import Array, Ragged, offsets_of, stack_rows
 from netgraph.errors import context
 from netgraph.routing.channel_classes import HopClasses, nested_classes
+from netgraph.routing.grid_lines import grid_ends, suits_xy
 from netgraph.routing.next_hop_table import NextHopTable
 from netgraph.routing.policies.valiant import Valiant, check_waypoints
 from netgraph.routing.strategy import ROUTINGS, Assignment, Candidates, Demand, Strategy
@@ -49,8 +50,11 @@ class Ugal(Strategy):
     def assign(self, fabric: Fabric, demand: Demand, k: int = 1) -> Assignment:
         """Each flow's candidates are its two paths, and the table lets the engine choose between them."""
         with context(f"routing {self.name}"):
-            waypoints = demand.src, self.valiant.draw_waypoints(fabric, demand)
-            minimal, detour = (self.valiant.by_way_of(fabric, demand, via) for via in waypoints)
+            waypoints = self.valiant.draw_waypoints(fabric, demand)
+            if suits_xy(fabric):  # a detour that comes back to the same router avoids no link
+                on, off, _ = grid_ends(fabric, demand.src, demand.dst)
+                waypoints = np.where(on == off, demand.dst, waypoints)
+            minimal, detour = (self.valiant.by_way_of(fabric, demand, via) for via in (demand.src, waypoints))
         flows = len(demand.src)
         order = np.arange(2 * flows).reshape(2, -1).T.ravel()
         both = stack_rows([minimal.candidates.paths, detour.candidates.paths])
