@@ -120,3 +120,10 @@ def test_each_part_names_a_bottleneck_on_its_own_route():
     assert set(rows(result, "route_id", "bottleneck_link_id")) <= hops
     assert column(result.flows, "bytes") == [501, 500] * 4
     assert sum(column(result.flows, "max_rate")) == pytest.approx(4 * 0.9e9)
+
+
+def test_a_pair_with_one_path_is_not_split_under_wormhole():
+    """Along a row, `xy` and `yx` are the same path."""
+    work = ng.Workload(ng.topologies.mesh((3, 3)))
+    work.send([0, 6], [2, 7], 1000)
+    assert column(ng.simulate(work, ng.routing.spray("o1turn"), "wormhole").flows, "bytes") == [1000, 1000]

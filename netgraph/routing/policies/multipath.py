@@ -51,6 +51,7 @@ class Multipath(Strategy):
             over.insert(0, o1turn(fallback="ecmp"))  # paths with one turn, which `ecmp` seldom draws
         # Asked for one path, a policy would hash each flow; asked for two, it offers the pair's candidates.
         k = self.k or max(SAMPLED_PATHS, 0 if self.use == "adapt" else _uplinks(fabric))
+        demand = demand._replace(wants_classes=False)  # the paths get `nested_classes`, whichever policy gave them
         found = [strategy.assign(fabric, demand, max(k, 2)) for strategy in over]
         candidates, group = found[0].candidates, found[0].group
         for other in found[1:]:
