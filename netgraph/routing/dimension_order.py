@@ -12,7 +12,7 @@ from netgraph.routing.candidates import distinct, stacked
 from netgraph.routing.channel_classes import dateline_classes
 from netgraph.routing.channel_load import AnalyticStrategy, ChannelLoads
 from netgraph.routing.cut_off import check_not_cut_off
-from netgraph.routing.grid_lines import grid_ends, grid_paths, lines_of
+from netgraph.routing.grid_lines import grid_ends, grid_paths, lines_of, unused_links_note
 from netgraph.routing.resolve import resolve
 from netgraph.routing.strategy import Assignment, Candidates, Demand, hash_paths, no_path
 from netgraph.topologies.fabric import Fabric, per_fabric
@@ -28,6 +28,7 @@ class GridStrategy(AnalyticStrategy):
         with context("fallback"):
             spec = "shortest" if isinstance(fallback, bool) else fallback
             self.fallback = None if fallback in (None, False) else resolve(spec)
+        self.kind = name
         self.name = f"{name}(fallback {self.fallback.name})" if self.fallback else name
 
     @abstractmethod
@@ -35,6 +36,9 @@ class GridStrategy(AnalyticStrategy):
         """Like `assign`, with negative entries where paths are blocked."""
 
     def assign(self, fabric: Fabric, demand: Demand, k: int = 1) -> Assignment:
+        return self._with_detours(fabric, demand, k).with_notes(*unused_links_note(fabric, self.kind))
+
+    def _with_detours(self, fabric: Fabric, demand: Demand, k: int) -> Assignment:
         if self.fallback and not is_whole(fabric):  # detours need other classes than the grid's own
             demand = demand._replace(wants_classes=False)
         assignment = self.unchecked(fabric, demand, k)
@@ -131,6 +135,7 @@ class DimensionOrder(GridStrategy):
     def add_expected_loads(self, fabric: Fabric, demand: Demand, loads: ChannelLoads) -> None:
         if not self.fallback:
             return loads.sample(self, demand)
+        loads.notes += unused_links_note(fabric, self.kind)
         for rows in blocks(len(demand.flow_id)):  # only the blocked pairs may need sampling
             part = demand.part(rows)
             candidates, group, *_ = self.unchecked(fabric, part, 1)

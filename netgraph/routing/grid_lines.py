@@ -60,7 +60,6 @@ def _required_grid(fabric: Fabric) -> Grid:
 @per_fabric
 def lines_of(fabric: Fabric) -> GridLines:
     grid = _required_grid(fabric)
-    _note_unused_links(fabric, grid)
     flat = np.arange(grid.node_at.size).reshape(grid.shape)
     start = np.empty((len(grid.shape), 2, flat.size), np.int64)
     ends: list[Array] = []
@@ -78,18 +77,21 @@ def lines_of(fabric: Fabric) -> GridLines:
     return GridLines(grid, table, pairs, start)
 
 
-def _note_unused_links(fabric: Fabric, grid: Grid) -> None:
-    """Name the links that could carry traffic between places of the grid, but are no step along it."""
+@per_fabric
+def unused_links_note(fabric: Fabric, policy: str) -> tuple[str, ...]:
+    """A note if some links could carry traffic between places of the grid, but are no step along it."""
+    grid = _required_grid(fabric)
     src, dst, on = fabric.link_src, fabric.link_dst, grid.position[:, 0] >= 0
     long = on[src] & on[dst] & (grid.distance(src, dst).sum(axis=1) > 1)
     shortcuts = ~on & (fabric.kinds == "switch") & (np.diff(fabric.out_links) > 1)
     between_ranks = ~on[src] & ~on[dst] & (fabric.kinds[src] == "compute") & (fabric.kinds[dst] == "compute")
     through = (shortcuts[src] & on[dst]) | (on[src] & shortcuts[dst])
-    if (unused := long | through | between_ranks).any():
-        fabric.notes.append(
-            f"This routing goes one step of the grid at a time, so it never uses {unused.sum():,} of the "
-            f"links, such as {fabric.link_name(int(unused.argmax()))}. To use them, set `routing: ecmp` or `adaptive`."
-        )
+    if not (unused := long | through | between_ranks).any():
+        return ()
+    return (
+        f"`{policy}` goes one step of the grid at a time, so it never uses {unused.sum():,} of the links, such as "
+        f"{fabric.link_name(int(unused.argmax()))}. To use them, set `routing: ecmp` or `adaptive`.",
+    )
 
 
 def grid_paths(fabric: Fabric, src: Array, dst: Array, reverse: bool, positive: Array) -> Ragged:

@@ -124,6 +124,9 @@ class Assignment(NamedTuple):
     next_hops: NextHopTable | None = None
     first_state: Array | None = None  # by transfer
 
+    def with_notes(self, *notes: str) -> Assignment:
+        return self._replace(notes=(*self.notes, *notes))
+
     def without_classes(self, demand: Demand) -> Assignment:
         """The same, where any hop may take any channel."""
         return self._replace(classes=HopClasses.absent(self.candidates.paths)) if demand.wants_classes else self

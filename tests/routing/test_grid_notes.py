@@ -65,3 +65,12 @@ def test_shortest_is_silent_where_ties_cost_nothing_or_it_is_only_a_fallback():
         assert not notes_of(graph)
     assert not notes_of(plain(nx.grid_2d_graph(8, 8)), pattern="neighbour")
     assert "ties" not in notes_of(ng.topologies.with_faults(ng.topologies.mesh((8, 8)), dead_links=[[27, 28]]))
+
+
+@pytest.mark.parametrize("routing", ["xy", "west_first", "min_adaptive"])
+def test_the_note_names_the_policy_and_outlasts_an_event_from_the_start(routing):
+    graph = with_links(ng.topologies.mesh((3, 3)), (0, 4))
+    slowed = ng.topologies.with_events(graph, {"links": [[7, 8]], "factor": 0.5})
+    work = ng.Workload(slowed)
+    work.send(0, 8, 1000)
+    assert f"`{routing}` goes one step of the grid at a time" in " ".join(ng.simulate(work, routing).summary()["notes"])

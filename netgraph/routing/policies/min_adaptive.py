@@ -6,7 +6,7 @@ import networkx as nx
 
 from netgraph.errors import RoutingError
 from netgraph.routing.channel_classes import needs_datelines
-from netgraph.routing.grid_lines import lines_of
+from netgraph.routing.grid_lines import lines_of, unused_links_note
 from netgraph.routing.grid_map import grid_map
 from netgraph.routing.policies.per_hop import PerHop, Select
 from netgraph.routing.routing_function import GO_ROUND
@@ -52,7 +52,8 @@ class MinAdaptive(Strategy):
         self.name = self.policies[1].name
 
     def assign(self, fabric: Fabric, demand: Demand, k: int = 1) -> Assignment:
-        return self.policies[2 if needs_datelines(lines_of(fabric).grid) else 1].assign(fabric, demand, k)
+        policy = self.policies[2 if needs_datelines(lines_of(fabric).grid) else 1]
+        return policy.assign(fabric, demand, k).with_notes(*unused_links_note(fabric, "min_adaptive"))
 
 
 def _with_escape_classes(escape: int, select: Select) -> PerHop:

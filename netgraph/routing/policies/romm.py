@@ -8,7 +8,7 @@ from netgraph.routing.candidates import drawn, repeated
 from netgraph.routing.channel_classes import dateline_classes, joined_classes
 from netgraph.routing.channel_load import ChannelLoads
 from netgraph.routing.dimension_order import GridStrategy, Ties
-from netgraph.routing.grid_lines import grid_ends, grid_paths, lines_of
+from netgraph.routing.grid_lines import grid_ends, grid_paths, lines_of, unused_links_note
 from netgraph.routing.strategy import ROUTINGS, Assignment, Candidates, Demand, Strategy, salted
 from netgraph.topologies.fabric import Fabric
 
@@ -61,6 +61,7 @@ class Romm(GridStrategy):
         choices = self._choices(fabric, demand.src, demand.dst)
         if choices.sum() > _MOST_WAYPOINTS:
             return loads.sample(self, demand)
+        loads.notes += unused_links_note(fabric, self.kind)
         pair, choice = np.repeat(np.arange(len(choices)), choices), ranges(np.zeros_like(choices), choices)
         for rows in blocks(len(pair)):
             part, size = demand.part(pair[rows]), (demand.size / choices)[pair[rows]]

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import networkx as nx
 
 from netgraph.errors import RoutingError
-from netgraph.routing.grid_lines import lines_of
+from netgraph.routing.grid_lines import lines_of, unused_links_note
 from netgraph.routing.grid_map import EAST, NORTH, SOUTH, WEST, GridMap, grid_map
 from netgraph.routing.policies.per_hop import PerHop, Select
 from netgraph.routing.strategy import ROUTINGS, Assignment, Demand, Strategy
@@ -119,8 +119,8 @@ class TurnModel(PerHop):
     avoids_faults = True
 
     def assign(self, fabric: Fabric, demand: Demand, k: int = 1) -> Assignment:
-        assignment = super().assign(fabric, demand, k)
+        assignment = super().assign(fabric, demand, k).with_notes(*unused_links_note(fabric, self.__name__))
         if not any(lines_of(fabric).grid.wrap):
             return assignment
         note = f"`{self.__name__}` routes a torus as a mesh, and never takes a wrap link; `min_adaptive` does."
-        return assignment._replace(notes=(*assignment.notes, note))
+        return assignment.with_notes(note)
