@@ -53,6 +53,10 @@ class GridStrategy(AnalyticStrategy):
             links = candidates.groups(group[flow : flow + 1]).paths.values
             raise self.blocked_error(fabric, demand.src[flow], demand.dst[flow], links[links < 0][0])
         detours = self.fallback.assign(fabric, demand.part(blocked), k)
+        if detours.next_hops and detours.next_hops.follows_load:
+            note = f"As a fallback, `{self.fallback.name}` draws each detour before the run and ignores the load."
+            detours = detours.with_notes(f"{note} For detours that follow the load, use `fallback: adaptive`.")
+            detours = detours._replace(seeded=True)
         detours = detours._replace(seeded=assignment.seeded or detours.seeded, classes=None, next_hops=None)
         if blocked.all():
             return detours

@@ -35,6 +35,11 @@ class NextHopTable(NamedTuple):
         most_hops = (np.repeat(paths.offsets[1:], paths.counts) - hops[:-1]).astype(np.int32)
         return NextHopTable(Ragged(hops, paths.values), np.where(most_hops > 1, hops[1:], ARRIVED), classes, most_hops)
 
+    @property
+    def follows_load(self) -> bool:
+        """Whether its choices may depend on other traffic."""
+        return self.select not in ("first", "random")
+
     def last_link(self, option: int) -> int:
         """A link into the destination of the packets that have this option."""
         while self.next_state[option] != ARRIVED:

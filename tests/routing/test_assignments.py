@@ -39,3 +39,19 @@ def test_a_wrapped_policys_notes_reach_the_user_once(wrap, tmp_path):
     assert fabric.notes == before
     for notes in (ng.simulate(work, strategy).summary()["notes"], ng.inspect(work, strategy)["notes"]):
         assert sum("wieght" in note for note in notes) == 1
+
+
+@pytest.mark.parametrize(
+    ("routing", "is_noted"),
+    [
+        *((ng.routing.valiant(over, via=[4]), True) for over in ("spray", "adaptive", "west_first")),
+        (ng.routing.valiant("ecmp", via=[4]), False),
+        (ng.routing.xy(fallback="west_first"), True),
+        (ng.routing.xy(fallback={"kind": "west_first", "select": "random"}), False),
+        (ng.routing.xy(fallback="adaptive"), False),
+    ],
+    ids=str,
+)
+def test_a_policy_that_cannot_split_or_adapt_inside_another_is_noted(routing, is_noted):
+    fabric = Fabric(ng.topologies.with_faults(ng.topologies.mesh((3, 3)), dead_links=[[1, 2]]))
+    assert any("before the run" in note for note in assign(routing, fabric, 0, 8).notes) == is_noted

@@ -182,6 +182,11 @@ def _leg(strategy: Strategy, fabric: Fabric, demand: Demand) -> Leg:
         return Leg(paths, HopClasses.absent(paths), ())
     demand = demand.part(moves)
     found = strategy.assign(fabric, demand)
+    if found.use != "hash" or (found.next_hops and found.next_hops.follows_load):
+        found = found.with_notes(
+            f"`valiant` draws one path for each leg before the run, so `{strategy.name}` under it neither splits a "
+            "transfer nor follows the load. For that, use `spray` or `adaptive` with `over: valiant`."
+        )
     route = np.full(len(moves), -1, np.int32)
     route[moves] = hash_paths(found, demand)
     classes = found.classes and found.classes.of_paths(found.candidates.paths, route)
