@@ -67,7 +67,7 @@ def read_event_table(
             end = max(time + durations[row], 0) if has_duration[row] else None
             if end is None:
                 latest[links] = len(events)
-            events.append(Event(targets.factors(factors[row]), max(time, 0), end))
+            events.append(targets.event(factors[row], max(time, 0), end))
     notes = _unit_note(table, "duration", "duration")
     if start is None:  # otherwise the log has a clock of its own, whose times may well be large
         notes += _unit_note(table, "time", "at")

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -14,7 +15,7 @@ from netgraph.files import PathLike
 from netgraph.limits import MAX_EVENTS, MAX_LINK_EVENTS, MAX_TIME_PS, past_the_clock
 from netgraph.registry import call
 from netgraph.topologies.event_table import read_event_table
-from netgraph.topologies.event_targets import Event, Targets
+from netgraph.topologies.event_targets import Event, Targets, combined_in_pools
 from netgraph.topologies.fabric import LINK_EVENTS, Fabric
 from netgraph.topologies.faults import allow_detours
 from netgraph.units import PS_PER_S, Quantity, implausible, is_sequence, to_factor, to_long_seconds, to_ps
@@ -53,7 +54,8 @@ def with_events(graph: nx.Graph, events: Events, reroute_after: Quantity | None 
     Notes
     -----
     A slowdown affects every link that shares the resource. A failure affects only the links named. Where one node
-    stands for several switches, as with `planes`, the death of one switch is a slowdown.
+    stands for several switches, as with `planes`, the death of one switch is a slowdown. The losses of such switches
+    add up if their events are given in one call.
 
     A link changes before anything else in the same picosecond, but a flow that finishes in that picosecond is not
     held up. Under `fair`, a flow pays its latency before its bytes. Under `reserve` it pays it after them, and no
@@ -88,14 +90,16 @@ def with_events(graph: nx.Graph, events: Events, reroute_after: Quantity | None 
     fabric, seed = Fabric(graph), check_count("seed", seed, 0)
     changed, by_link = fabric.graph.copy(), defaultdict[int, list[tuple[int, int | None, float]]](list)
     specs = () if events is None else events if is_sequence(events) else [events]
-    count = link_count = 0
+    found, link_count = list[Event](), 0
     for index, spec in enumerate(specs):
         with context(f"event {index + 1}"):
             for event in _read(fabric, spec, np.random.default_rng([seed, index]), changed.graph):
-                count, link_count = count + 1, link_count + len(event.factors)
-                _check_limits(count, link_count)
-                for link, factor in event.factors.items():
-                    by_link[link].append((event.start, event.end, factor))
+                found.append(event)
+                link_count += len(event.factors)
+                _check_limits(len(found), link_count)
+    for event in chain(found, combined_in_pools(fabric, found)):
+        for link, factor in event.factors.items():
+            by_link[link].append((event.start, event.end, factor))
     for link, own in by_link.items():
         edge = changed.edges[fabric.edge(link)]
         edge[LINK_EVENTS] = (*edge.get(LINK_EVENTS, ()), *own)
@@ -171,10 +175,11 @@ def _repeated(fabric: Fabric, spec: Mapping[str, Any], rng: np.random.Generator)
     _check_limits(times)
     if first + (times - 1) * (every or 0) > MAX_TIME_PS:
         raise past_the_clock("its last repeat")
-    factors = Targets(fabric, spec.get("links"), spec.get("nodes"), rng).factors(to_factor(spec["factor"], "factor"))
+    targets = Targets(fabric, spec.get("links"), spec.get("nodes"), rng)
+    event = targets.event(to_factor(spec["factor"], "factor"), first, None)
     for repeat in range(times):
         start = first + repeat * (every or 0)
-        yield Event(factors, start, None if duration is None else start + duration)
+        yield event._replace(start=start, end=None if duration is None else start + duration)
 
 
 def _drawn(fabric: Fabric, spec: Mapping[str, Any], until: int, rng: np.random.Generator) -> Iterator[Event]:
@@ -195,4 +200,4 @@ def _drawn(fabric: Fabric, spec: Mapping[str, Any], until: int, rng: np.random.G
         repaired = failed + (rng.exponential(mttr, len(targets)) if mttr else duration or np.inf)
         for target in np.flatnonzero(failed < until).tolist():
             end = int(repaired[target]) if repaired[target] <= MAX_TIME_PS else None
-            yield Event(targets.factors(factor, target), int(failed[target]), end)
+            yield targets.event(factor, int(failed[target]), end, only=target)

@@ -64,7 +64,7 @@ def link_changes(fabric: Fabric) -> LinkChanges:
     for link, events in _events_by_link(fabric).items():
         failures[link] = tuple(event for event in events if event.factor == 0)
         slowdowns[fabric.resource[link]].update(event for event in events if event.factor > 0)
-    steps = cache(lambda events: list(_least_factors(events)))  # a switch's links all have the same
+    steps = cache(lambda events: list(least_factors(events)))  # a switch's links all have the same
     changes = []
     for link in np.flatnonzero(np.isin(fabric.resource, list(slowdowns))).tolist() if slowdowns else ():
         own = frozenset(chain(failures.get(link, ()), slowdowns[fabric.resource[link]]))
@@ -102,7 +102,7 @@ def _checked_event(start: Any, end: Any, factor: Any) -> LinkEvent:
     return LinkEvent(start, end, to_factor(factor, "its factor"))
 
 
-def _least_factors(events: frozenset[LinkEvent]) -> Iterator[tuple[int, float]]:
+def least_factors(events: frozenset[LinkEvent]) -> Iterator[tuple[int, float]]:
     """Each time at which the least factor of the events under way changes, and the new factor."""
     waiting, current = sorted(events, reverse=True), 1.0
     under_way: list[tuple[float, float]] = [(1.0, math.inf)]  # a heap of factors and ends

@@ -202,3 +202,15 @@ def test_bare_times_in_a_log_are_noted(heading, row, options, count, tmp_path):
 def test_reroute_after_inside_an_event_is_sent_to_the_top_level(event):
     with pytest.raises(ng.NetgraphError, match=r"`reroute_after` .* belongs at the top level"):
         unit_notes([event | {"reroute_after": "1 ms"}])
+
+
+def test_the_losses_of_switches_that_one_node_pools_add_up():
+    """The spine is two switches, so it keeps the mean of their factors."""
+    graph = gpu_like(4, 4, fabric="fat_tree", radix=8, planes=2)
+    events = [
+        {"nodes": ["plane0_spine_chassis0"], "factor": 0, "at": "1 ms", "duration": "4 ms"},
+        {"nodes": ["plane0_spine_chassis1"], "factor": 0.5, "at": "2 ms"},
+        {"nodes": ["plane0_spine_chassis1"], "factor": 0, "at": "3 ms", "duration": "1 ms"},
+    ]
+    found = [one[1:] for one in changes(with_events(graph, events)) if one[0] == "plane0_leaf0 -> plane0_spine0"]
+    assert found == [(1, 0.5), (2, 0.25), (3, 0), (4, 0.25), (5, 0.75)]
