@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from netgraph.aliases import AsGiven, Node, Nodes, Spec
-from netgraph.errors import InputError, check_choice, check_count, context, shown
+from netgraph.errors import InputError, check_choice, check_count, context, listed, shown
 from netgraph.registry import ParameterError, call
 from netgraph.text import counted
 from netgraph.topologies.attributes import GRAPH_ATTRIBUTES
@@ -16,7 +16,9 @@ from netgraph.topologies.builder import DEFAULT_BANDWIDTH, TOPOLOGIES, add_memor
 from netgraph.topologies.chassis import chassis_names
 from netgraph.topologies.copies import given_resources, own_resource
 from netgraph.topologies.fabric import Fabric
+from netgraph.topologies.faults import dead_links_of
 from netgraph.topologies.layout import grid_of
+from netgraph.topologies.link_changes import reroute_delay
 from netgraph.topologies.search import nearest_sources
 from netgraph.units import Quantity, is_many, to_bytes
 
@@ -187,15 +189,34 @@ def join(
             if data["resource"] in taken:  # `p/switch->1` is also part p's name for the link to its own rank 1
                 data.update(own_resource(f"join:{data['resource']}"))
     settings = [fabric.graph.graph for fabric in fabrics.values()]
-    if len(cables) >= len(fabrics) or any(part.get("routing") == "ecmp" for part in settings):
+    if any("planes" in part for part in settings):  # any one path would leave the other planes idle
+        graph.graph["routing"] = "spray"
+    elif len(cables) >= len(fabrics) or any(part.get("routing") == "ecmp" for part in settings):
         graph.graph["routing"] = "ecmp"
     for key, declared in GRAPH_ATTRIBUTES.items():
         values = [part.get(key) for part in settings]
         if declared.survives_join and values and values[0] is not None and values.count(values[0]) == len(values):
             graph.graph[key] = values[0]
+    graph.graph.update(_event_settings(fabrics))
     if notes := [f"Part {name}: {note}" for name, fabric in fabrics.items() for note in fabric.notes]:
         graph.graph["notes"] = notes
     return graph
+
+
+def _event_settings(fabrics: Mapping[str, Fabric]) -> dict[str, float]:
+    """The join's `reroute_after` and `events_until`. A part with no events need not have them."""
+    delays = {name: reroute_delay(part) for name, part in fabrics.items()}
+    delays = {name: delay for name, delay in delays.items() if delay is not None or fabrics[name].link_events}
+    if len(set(delays.values())) > 1:
+        raise InputError(
+            f"the parts {listed(delays)} differ in `reroute_after`, which holds for a whole fabric; leave it out of "
+            "the parts and give it to the join, as in `with_events(joined, [], reroute_after)`"
+        )
+    settings = {}
+    for key in ("reroute_after", "events_until"):
+        if given := [part.graph.graph[key] for part in fabrics.values() if key in part.graph.graph]:
+            settings[key] = min(given)
+    return settings
 
 
 def _is_pair(value: Any) -> bool:
@@ -212,13 +233,16 @@ def _add_part(graph: nx.DiGraph, name: str, fabric: Fabric) -> list[Hashable]:
     for node, old in enumerate(fabric.labels):
         data = {**fabric.graph.nodes[old], "kind": str(fabric.kinds[node]), "part": name}
         data.pop("coord", None)
-        if "memory" in data and data["memory"] in fabric.graph:
-            data["memory"] = labels[fabric.index[data["memory"]]]
+        for key in ("memory", "router"):
+            if data.get(key) in fabric.graph:
+                data[key] = labels[fabric.index[data[key]]]
         if "server" in data:
             data["server"] = data["server"] + servers if isinstance(data["server"], int) else f"{name}/{data['server']}"
         if switches := chassis_names(data):
             data["chassis"] = ",".join(f"{name}/{switch}" for switch in switches)
         graph.add_nodes_from([(labels[node], data)])
+    for ends in dead_links_of(fabric).tolist():
+        graph.graph.setdefault("dead_links", []).append([str(labels[node]) for node in ends])
     buses: dict[str, dict[frozenset[Hashable], int]] = {given: {} for given in given_resources(fabric.graph)}
     for src, dst, data in fabric.graph.edges(data=True):
         a, b = labels[fabric.index[src]], labels[fabric.index[dst]]

@@ -57,7 +57,8 @@ def find_routers(kinds: Array, coords: Sequence[Sequence[float] | None], src: Ar
 @per_fabric
 def routers_of(fabric: Fabric) -> Array | None:
     """`find_routers` of a fabric. A rank that has lost its link is still placed by its `router` attribute."""
-    if fabric.graph.name == "hyperx":  # a switched fabric, whose hosts are taken in order of their numbers
+    # A hyperx is a switched fabric, whose hosts go by their numbers. In a saved one, only its name says so.
+    if fabric.graph.name == "hyperx":
         return None
     router = find_routers(fabric.kinds, fabric.coords, fabric.link_src, fabric.link_dst)
     if router is not None:

@@ -45,3 +45,8 @@ def test_a_join_keeps_what_its_parts_agree_on():
         "transport": "infiniband",
         "nvls": "auto",
     }
+
+
+def test_a_join_knows_its_parts_dead_links_by_their_new_names():
+    part = ng.topologies.with_faults(ng.topologies.star(3), dead_links=["1->switch"])
+    assert ng.topologies.join([part, part]).graph["dead_links"] == [["1", "0/switch"], ["4", "1/switch"]]

@@ -104,6 +104,12 @@ def test_joined_clusters_keep_their_switches_apart():
     assert dead(t.with_faults(graph, dead_nodes=["b/spine_chassis0"])) == {"b/spine0", "b/spine1"}
 
 
+def test_joined_clusters_still_use_all_their_planes():
+    work = ng.Workload(t.join([cluster(planes=2)] * 2, [((0, "plane0_spine0"), (1, "plane0_spine0"))]))
+    work.send(0, 15, "100 MB")
+    assert ng.simulate(work, sharing="fair").makespan == pytest.approx(1e8 / NIC)
+
+
 @pytest.mark.parametrize(
     ("faults", "message"),
     [

@@ -214,3 +214,17 @@ def test_the_losses_of_switches_that_one_node_pools_add_up():
     ]
     found = [one[1:] for one in changes(with_events(graph, events)) if one[0] == "plane0_leaf0 -> plane0_spine0"]
     assert found == [(1, 0.5), (2, 0.25), (3, 0), (4, 0.25), (5, 0.75)]
+
+
+def test_a_part_is_rerouted_in_a_join_as_it_is_alone():
+    """Half of the 1 ms transfer is sent, it waits 1 ms for its new route, and the other half follows."""
+    ring, outage = ng.topologies.ring(4, 1e9), {"at": "0.5 ms", "links": [[0, 1]], "factor": 0, "duration": "3 ms"}
+    part = with_events(ring, outage, "1 ms")
+    work = ng.Workload(ng.topologies.join([part, ring], [((0, 2), (1, 0))]))
+    work.send(0, 1, "1 MB")
+    assert ng.simulate(work).makespan == 0.002
+    for other in (with_events(ring, outage), with_events(ring, outage, "2 ms")):
+        with pytest.raises(InputError, match="the parts 0, 1 differ in `reroute_after`"):
+            ng.topologies.join([part, other])
+    drawn = [with_events(ring, {"mtbf": "1 s", "until": until}) for until in ("3 s", "2 s")]
+    assert ng.topologies.join([*drawn, ring]).graph["events_until"] == 2

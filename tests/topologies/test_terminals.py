@@ -147,3 +147,8 @@ def test_grid_policies_reach_a_memory_on_a_rank(policy):
     route = getattr(ng.routing, policy)()
     for src, dst in [(0, memory[0]), (memory[3], 3), (1, memory[0]), (memory[0], memory[2]), (memory[4], 7)]:
         assert route(graph, src, dst) == nx.shortest_path(graph, src, dst)
+
+
+def test_a_joined_ranks_router_has_its_new_name():
+    graph = ng.topologies.join({"a": ng.topologies.mesh((2, 2), concentration=1)})
+    assert [graph.nodes[3]["router"]] == list(graph[3]) == ["a/router1_1"]
