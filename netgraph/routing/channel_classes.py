@@ -78,11 +78,12 @@ def dateline_classes(fabric: Fabric, grid: Grid, paths: Ragged) -> HopClasses:
     """
     steps = grid.position[fabric.link_dst] - grid.position[fabric.link_src]
     on_grid = (grid.position[fabric.link_src, 0] >= 0) & (grid.position[fabric.link_dst, 0] >= 0)
-    axis = np.where(on_grid, np.abs(steps).argmax(axis=1), -1)[paths.values]
+    links = paths.values.clip(0)  # a blocked path has negative entries, and is refused later
+    axis = np.where(on_grid, np.abs(steps).argmax(axis=1), -1)[links]
     if not needs_datelines(grid):
         return HopClasses(np.where(axis < 0, ANY, 0))
     leg = np.cumsum((np.diff(axis, prepend=-2) != 0) | (np.diff(paths.owners, prepend=-1) != 0))
-    wraps = np.bincount(leg, (np.abs(steps).max(axis=1) > 1)[paths.values])[leg] > 0
+    wraps = np.bincount(leg, (np.abs(steps).max(axis=1) > 1)[links])[leg] > 0
     return HopClasses(np.where(axis < 0, ANY, wraps), 2)
 
 

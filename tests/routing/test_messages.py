@@ -68,6 +68,14 @@ def test_a_dead_link_is_named(routing, message):
         run(routing, [[1, 2]], (0, 2))
 
 
+@pytest.mark.parametrize("routing", ["xy", "o1turn", "romm"])
+def test_a_dead_link_is_named_under_wormhole(routing):
+    work = ng.Workload(ng.topologies.with_faults(ng.topologies.torus((5, 5)), dead_links=[[0, 5]]))
+    work.send(5, 0, 1000)
+    with pytest.raises(ng.NetgraphError, match="needs the link 5 -> 0, which is dead"):
+        ng.simulate(work, routing, {"kind": "wormhole", "vcs": 4})
+
+
 @pytest.mark.parametrize(
     "function",
     [
