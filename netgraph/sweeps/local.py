@@ -1,10 +1,5 @@
 """Running points in processes on this machine."""
 
-import os
-import signal
-import sys
-import threading
-import time
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -12,6 +7,7 @@ from pathlib import Path
 
 import loky
 
+from netgraph.process_pool import process_pool
 from netgraph.sweeps.points import Job, Point, PointResult, PointResults, failure, run_point
 
 _TRIES = 2  # a worker may have been killed through no fault of its point
@@ -20,7 +16,7 @@ _TRIES = 2  # a worker may have been killed through no fault of its point
 def run_locally(jobs: Sequence[Job], workers: int | None) -> PointResults:
     """Each worker is a pool of one, so that when a process dies it is clear which point it was running."""
     waiting = deque((point, trace, 1) for point, trace in jobs)
-    idle = [_new_worker() for _ in range(min(workers or loky.cpu_count(), len(jobs)))]
+    idle = [process_pool(1) for _ in range(min(workers or loky.cpu_count(), len(jobs)))]
     running: dict[Future[PointResult], tuple[loky.ProcessPoolExecutor, Point, Path | None, int]] = {}
     try:
         while waiting or running:
@@ -29,13 +25,13 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> PointResults:
                 try:
                     future = idle[-1].submit(run_point, point.scenario, trace)
                 except BrokenExecutor:  # it died while idle
-                    idle[-1] = _new_worker()
+                    idle[-1] = process_pool(1)
                 else:
                     running[future] = (idle.pop(), *waiting.popleft())
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 worker, point, trace, attempt = running.pop(future)
                 error = future.exception()
-                idle.append(_new_worker() if isinstance(error, BrokenExecutor) else worker)
+                idle.append(process_pool(1) if isinstance(error, BrokenExecutor) else worker)
                 if error is None:
                     yield point, future.result()
                 elif not isinstance(error, BrokenExecutor):
@@ -47,22 +43,3 @@ def run_locally(jobs: Sequence[Job], workers: int | None) -> PointResults:
     finally:
         for worker in [*idle, *(job[0] for job in running.values())]:
             worker.shutdown(kill_workers=True)
-
-
-def _new_worker() -> loky.ProcessPoolExecutor:
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    return loky.ProcessPoolExecutor(1, initializer=_start_worker, initargs=(os.getpid(),), env=one_thread)
-
-
-def _start_worker(parent: int) -> None:
-    """Leave Ctrl-C to the sweep, and do not outlive it if it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    sys.stdout = sys.stderr  # users' prints would otherwise land in the command's JSON
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()

@@ -16,6 +16,7 @@ from netgraph.engine.simulate import simulate, simulate_on_fabric
 from netgraph.errors import NetgraphError
 from netgraph.limits import available_memory
 from netgraph.ops.workload import Workload
+from netgraph.registry import is_built_in
 from netgraph.routing.strategy import Strategy
 from netgraph.trace.result import general_notes_of
 
@@ -36,7 +37,7 @@ def run_all(
     for done, job in enumerate(jobs):
         rest = [] if work.devices else [later for later in jobs[done:] if later in movable]
         if (count := _worker_count(work, len(rest), longest)) > 1:
-            with closing(Workers(count)) as workers:
+            with closing(Workers(count, len(rest))) as workers:
                 outcomes = workers.run(rest)
                 yield from (next(outcomes) if later in movable else later() for later in jobs[done:])
             return
@@ -61,7 +62,7 @@ def _calls_users_code(value: object) -> bool:
         value = list(vars(value).values())
     if isinstance(value, list | tuple):
         return any(map(_calls_users_code, value))
-    return callable(value) and not str(getattr(value, "__module__", None)).startswith("netgraph.")
+    return callable(value) and not is_built_in(value)
 
 
 def _run(

@@ -1,14 +1,13 @@
 """Runs in this process or, once they prove long enough, in one on each core."""
 
-import signal
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import redirect_stdout
 from time import perf_counter
 from typing import Any
 
 import loky
+
+from netgraph.process_pool import process_pool
 
 Job = Callable[[], dict[str, Any]]
 
@@ -16,8 +15,10 @@ START_UP = 2.0  # seconds that a new process takes before its first run
 
 
 class Workers:
-    def __init__(self, count: int | None) -> None:
-        self.count: int = count or loky.cpu_count()
+    """`count` processes or, for None, one for each core after a while; but no more than the `most_jobs` of a batch."""
+
+    def __init__(self, count: int | None, most_jobs: int) -> None:
+        self.count: int = min(count or loky.cpu_count(), most_jobs)
         self.start_at = perf_counter() + (0 if count else START_UP)
         self.pool: loky.ProcessPoolExecutor | None = None
 
@@ -31,10 +32,8 @@ class Workers:
 
     def _in_parallel(self, jobs: Sequence[Job]) -> Iterator[dict[str, Any]]:
         if self.pool is None:
-            one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-            leave_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-            self.pool = loky.ProcessPoolExecutor(self.count, timeout=60, env=one_thread, **leave_ctrl_c)
-        futures: list[Future[dict[str, Any]]] = [self.pool.submit(_quietly, job) for job in jobs]
+            self.pool = process_pool(self.count)
+        futures: list[Future[dict[str, Any]]] = [self.pool.submit(job) for job in jobs]
         for job, future in zip(jobs, futures, strict=True):
             if future.exception() is None:
                 yield future.result()
@@ -45,8 +44,3 @@ class Workers:
     def close(self) -> None:
         if self.pool is not None:
             self.pool.shutdown(kill_workers=True)
-
-
-def _quietly(job: Job) -> dict[str, Any]:
-    with redirect_stdout(sys.stderr):  # users' prints would otherwise land in the command's JSON
-        return job()

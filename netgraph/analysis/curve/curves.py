@@ -146,8 +146,9 @@ def curve(
     if method.window == 0:
         raise InputError("`window` must be longer than 0")
     curves = _curves(scenario, routing, sharing, topologies, loads, method)
+    most_jobs = sum(len(method.seeds) * max(len(one.loads), 1) for one in curves)
     try:
-        with closing(Workers(None if workers is None else check_count("workers", workers))) as pool:
+        with closing(Workers(None if workers is None else check_count("workers", workers), most_jobs)) as pool:
             _measure(curves, pool, progress)
     finally:
         for one in curves:
