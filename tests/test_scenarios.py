@@ -17,3 +17,9 @@ def test_a_users_step_may_change_the_graph():
 
     scenario = {"topology": {"kind": "ring", "n": 4, "bandwidth": "1 GB/s"}, "workload": [{"kind": slow_down}]}
     assert ng.run(scenario).makespan == 1
+
+
+def test_setting_one_step_leaves_another_that_is_the_same_object():
+    step = {"kind": "send", "src": 0, "dst": 1, "size": 1000}
+    scenario = {"topology": {"kind": "ring", "n": 4}, "workload": [step] * 2}
+    assert ng.run(scenario, {"workload.0.size": 5000}).flows["bytes"].to_pylist() == [5000, 1000]

@@ -5,6 +5,7 @@ from typing import Any
 
 from netgraph.errors import InputError
 from netgraph.scenario import ScenarioLike, load_scenario, run_scenario
+from netgraph.scenario.running import as_list
 from netgraph.units import Quantity, format_ns, to_seconds
 
 _TOLERANCE = 1e-3  # of the step time
@@ -38,8 +39,7 @@ def pin(scenario: ScenarioLike, step_time: Quantity) -> dict[str, Any]:
     15.0
     """
     loaded, wanted = load_scenario(scenario), to_seconds(step_time, "step_time") * 1e9
-    workload = loaded.values.get("workload")
-    steps: list[Any] = workload if isinstance(workload, list) else [workload]
+    steps = as_list(loaded.values.get("workload"))
     jobs = [index for index, step in enumerate(steps) if isinstance(step, Mapping) and step.get("kind") == "training"]
     if len(jobs) != 1:
         raise InputError(f"to be pinned, a scenario must have one training step, but this has {len(jobs)}")

@@ -98,6 +98,8 @@ def _assign(parent: Any, keys: list[str], value: Any) -> None:
         parent[key] = {}
     elif isinstance(parent[key], str) and key in _KIND_KEYS:
         parent[key] = {"kind": parent[key]}
+    else:  # a mapping from Python may hold one object in two places, as `[step] * 2` does
+        parent[key] = copy.copy(parent[key])
     _assign(parent[key], keys[1:], value)
 
 
