@@ -126,7 +126,7 @@ def build_graph(scenario: Scenario) -> nx.Graph:
         if faults is not None:
             if not isinstance(faults, Mapping):
                 raise InputError(f"`faults` must map keys such as `dead_links` and `dead_nodes`, not {shown(faults)}")
-            graph = call(with_faults, _seeded(scenario, with_faults, dict(faults)), graph)
+            graph = call(with_faults, seeded(scenario, with_faults, dict(faults)), graph)
     with scenario.setting("reroute_after") as reroute_after:
         if reroute_after is not None:
             to_ps(reroute_after, "reroute_after")
@@ -147,7 +147,7 @@ def _base_graph(scenario: Scenario) -> nx.Graph:
             directed = scenario.values["directed"]
             if options.setdefault("directed", directed) != directed:
                 raise InputError("`directed` is given twice, and differently")
-        return call(function, _seeded(scenario, function, options))
+        return call(function, seeded(scenario, function, options))
 
 
 def build_workload(scenario: Scenario, graph: nx.Graph) -> Workload:
@@ -219,7 +219,7 @@ def _add_step(scenario: Scenario, work: Workload, step: Mapping[str, Any], index
     first = len(work)
     after = [work.last_ops(spans[other]) for other in awaited]
     with work.step(str(name), at=step.get("at", 0), after=after, **service):
-        call(function, _seeded(scenario, function, options, index), work)
+        call(function, seeded(scenario, function, options, index), work)
         if len(work) == first:  # later steps may still wait for it
             work.wait()
     # A user's own function may give a bare number another unit.
@@ -233,7 +233,7 @@ def _file_or_kind(spec: object, reader: Builder, kinds: Registry[Builder]) -> tu
     return kinds.parse(spec)
 
 
-def _seeded(scenario: Scenario, function: Builder, options: dict[str, Any], index: int = 0) -> dict[str, Any]:
+def seeded(scenario: Scenario, function: Builder, options: dict[str, Any], index: int = 0) -> dict[str, Any]:
     """A function that takes a `seed` and is given none gets the scenario's, made different for each step."""
     if "seed" in parameters(function) and "seed" not in options:
         return {**options, "seed": (seed_of(scenario) + (index << 32)) % 2**63}

@@ -10,7 +10,6 @@ import numpy as np
 from netgraph.analysis.compare.flow_times import mean_and_p99, transfers_of
 from netgraph.arrays import Array, distinct_pairs
 from netgraph.engine.models import SharingModel
-from netgraph.engine.models.router import Router
 from netgraph.engine.simulate import simulate_on_fabric
 from netgraph.errors import InputError
 from netgraph.ops.columns import NONE, TRANSFER, WAIT
@@ -21,7 +20,7 @@ from netgraph.routing.channel_load import AnalyticStrategy, ChannelLoads
 from netgraph.routing.strategy import Demand, Strategy
 from netgraph.routing.terminals import injection_links, loopback_paths
 from netgraph.scenario import Scenario
-from netgraph.scenario.running import as_list, seed_of
+from netgraph.scenario.running import as_list, seeded
 from netgraph.text import counted
 from netgraph.trace.result import general_notes_of
 from netgraph.units import PS_PER_NS, PS_PER_S, Quantity, to_ps
@@ -86,8 +85,7 @@ def traffic_in(scenario: Scenario, graph: nx.Graph) -> Traffic:
     step = max(found, key=lambda step: "load" in step)
     with scenario.at(step):
         given = {key: value for key, value in step.items() if key not in ("kind", "name", "at", "after", *SERVICE)}
-        options = check_options(traffic, given, 1)
-        options.setdefault("seed", (seed_of(scenario) + (found.index(step) << 32)) % 2**63)  # as in a run
+        options = seeded(scenario, traffic, check_options(traffic, given, 1), found.index(step))
         if options.get("exact"):
             raise ParameterError("`exact` is for a burst, so it cannot go with a curve's loads", "exact")
         # The step itself, for no time, so that it refuses any bad option.
@@ -143,16 +141,10 @@ def _overhead(sizes: Sizes, model: SharingModel) -> float:
     """The bytes on a link for each byte of payload, with packets' headers or their padding to whole flits."""
     size = sizes.draw(np.random.default_rng(0), _SIZE_SAMPLES)
     if model.router:
-        return float(model.router.flit * _flits(size, model.router).sum() / size.sum())
+        return float(model.router.flit * model.router.flits(size).sum() / size.sum())
     if model.transport.mtu is not None:
         return float(np.average(model.transport.packet_columns(size, np.ones(len(size)))["overhead"], weights=size))
     return 1.0
-
-
-def _flits(size: Array, router: Router) -> Array:
-    if not router.packet:
-        return np.ceil(size / router.flit)
-    return size // router.packet * math.ceil(router.packet / router.flit) + np.ceil(size % router.packet / router.flit)
 
 
 def at_zero_load(offer: Traffic, strategy: Strategy, model: SharingModel, engine: str, seed: int) -> dict[str, Any]:

@@ -33,11 +33,16 @@ class Router(NamedTuple):
         """How many packets each message has."""
         return -(-size // self.packet) if self.packet else np.minimum(size, 1)
 
+    def flits(self, size: Array, efficiency: Array | float = 1.0) -> Array:
+        """How many flits each message has, with each of its packets rounded up."""
+        whole = np.minimum(size, self.packet or size).clip(1)
+        each, rest = (np.ceil(part / efficiency / self.flit) for part in (whole, size % whole))
+        return size // whole * each + rest
+
     def message_time(self, size: Array, efficiency: Array, rate: Array, latency: Array, buffer: int) -> Array:
         """Picoseconds for messages to get onto idle links. Several packets may also wait for each other's channels."""
-        whole = np.minimum(size, self.packet or size).clip(1)
-        first, rest = (np.ceil(part / efficiency / self.flit) for part in (whole, size % whole))
-        flit_time, others = self.flit * 1e12 / rate, (size // whole - 1) * first + rest
+        first = self.flits(np.minimum(size, self.packet or size), efficiency)
+        flit_time, others = self.flit * 1e12 / rate, self.flits(size, efficiency) - first
         return np.where(size > 0, others * flit_time + crossing_time(first, flit_time, latency, buffer), 0)
 
     def check_packets(self, size: Array) -> None:
