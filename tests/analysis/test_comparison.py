@@ -238,3 +238,12 @@ def test_the_optimal_bound_is_said_to_ignore_events():
     healthy, with_events = (run_comparison(one, "xy", "fair", seeds=1) for one in (work, slowed))
     assert with_events.rows[0]["optimal_ratio"] == pytest.approx(2)
     assert "without its events" in with_events.notes[-1] and "events" not in healthy.notes[-1]
+
+
+def test_a_table_of_events_is_found_beside_the_scenario_wherever_the_topology_is(cli):
+    Path("study").mkdir()
+    Path("study/s.yaml").write_text(SCENARIO + "events: log.csv")
+    Path("study/log.csv").write_text("time,src,dst,factor\n0,1,3,0.5\n")
+    Path("other.yaml").write_text("{kind: mesh, shape: [2, 2], bandwidth: 2 GB/s}")
+    table = ng.compare("study/s.yaml", "xy", "fair", topologies="other.yaml")
+    assert table["makespan_ns"].to_pylist() == [4000]  # 4 kB at half of 2 GB/s

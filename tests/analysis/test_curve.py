@@ -188,3 +188,14 @@ def test_a_note_says_that_events_are_kept():
     events = {"events": [{"at": "1 us", "links": [[0, 1]], "factor": 0, "duration": "2 us"}]}
     row = one_curve(scenario() | events, "xy", "fair", loads=0.3, search=False, window="50 us")
     assert any("`events`" in note for note in row["notes"])
+
+
+def test_the_scenarios_policy_is_the_file_beside_it_and_not_one_of_that_name_here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("study").mkdir()
+    Path("study/s.json").write_text(json.dumps(scenario() | {"routing": "mine.py:route"}))
+    Path("study/mine.py").write_text("def route(graph, src, dst):\n    return [src, dst]")
+    Path("mine.py").write_text("def route(graph, src, dst):\n    return [(src - hop) % 4 for hop in range(4)]")
+    quick = {"sharing": "hop", "loads": 0.01, "search": False, "window": "1 ms"}
+    assert one_curve("study/s.json", **quick)["zero_load_ns"] == 1000
+    assert one_curve("study/s.json", "mine.py:route", **quick)["zero_load_ns"] == 3000

@@ -18,6 +18,7 @@ from netgraph.routing.grid_lines import suits_xy
 from netgraph.routing.resolve import resolve
 from netgraph.routing.strategy import Demand, Strategy
 from netgraph.scenario import Scenario, build_graph, load_scenario
+from netgraph.scenario.running import seed_of
 from netgraph.scenario.settings import KEYS
 from netgraph.text import Rows, with_options, without_empty_columns
 from netgraph.topologies.fabric import Fabric
@@ -64,13 +65,18 @@ def named_models(specs: Iterable[Any]) -> dict[str, SharingModel]:
     return {with_options(model.name, model.options): model for model in map(sharing_model, specs)}
 
 
-def resolve_beside(scenario: Scenario, spec: RoutingSpec, fabric: Fabric | None = None) -> Strategy:
-    """A policy's file is looked for from here, and then beside the scenario."""
+def resolve_in(scenario: Scenario, spec: RoutingSpec) -> Strategy:
+    """A policy that the scenario names, whose file is beside the scenario."""
+    with scenario.at(None):
+        return resolve(spec)
+
+
+def resolve_beside(scenario: Scenario, spec: RoutingSpec) -> Strategy:
+    """A policy that the caller names, whose file is looked for from here, and then beside the scenario."""
     try:
-        return resolve(spec, fabric)
+        return resolve(spec)
     except MissingFileError:
-        with scenario.at(None):
-            return resolve(spec, fabric)
+        return resolve_in(scenario, spec)
 
 
 def named_policies(specs: Iterable[RoutingSpec], scenario: Scenario) -> dict[str, Policy]:
@@ -102,19 +108,22 @@ def usual_policies(scenario: Scenario, fabric: Fabric) -> dict[str, Policy]:
 
 
 def named_graphs(topologies: Topologies, scenario: Scenario) -> dict[str, nx.Graph]:
-    """Each topology, with the scenario's memories and faults."""
+    """Each topology, with the scenario's memories, faults and events. Another scenario's fabric keeps its own."""
     if isinstance(topologies, Mapping) and topologies and not {"kind", "file"} & set(topologies):
         given = [(str(name), spec) for name, spec in topologies.items()]
     else:
         specs = many("topologies", [] if topologies == {} else topologies)
         given = [(_topology_name(spec, specs), spec) for spec in specs]
+    kept = {key: scenario.values.get(key) for key in ("memories", "faults", "events", "reroute_after")}
+    seed = kept["seed"] = seed_of(scenario)
     graphs = {}
     for name, spec in _numbered(given).items():
         with context(f"topology {name}"):
             try:
-                graphs[name] = _graph(spec, scenario, Path())
+                graph, is_scenario = _graph(spec, seed, Path())
             except MissingFileError:  # as for a policy's file
-                graphs[name] = _graph(spec, scenario, scenario.folder)
+                graph, is_scenario = _graph(spec, seed, scenario.folder)
+            graphs[name] = graph if is_scenario else build_graph(Scenario(kept | {"topology": graph}, scenario.folder))
     return graphs
 
 
@@ -135,22 +144,18 @@ def _topology_name(spec: Any, specs: list[Any]) -> str:
     return with_options(_topology_name(spec.get(key), []), own)
 
 
-def _graph(spec: Any, scenario: Scenario, folder: Path) -> nx.Graph:
+def _graph(spec: Any, seed: int, folder: Path) -> tuple[nx.Graph, bool]:
+    """The graph, and whether it is that of a whole scenario."""
     if isinstance(spec, os.PathLike) or (isinstance(spec, str) and _is_file_name(spec, folder)):
         path = locate(folder / os.path.expanduser(spec))
         document = read_document(path) if path.suffix.lower() in (".yaml", ".yml") else None
         if isinstance(document, dict) and "topology" in document and set(document) <= set(KEYS):
-            return build_graph(load_scenario(path))
+            return build_graph(load_scenario(path)), True
         if isinstance(document, dict) and "kind" in document:
             spec, folder = document, path.parent
         else:
             spec = {"file": str(path.absolute())}
-    kept = {
-        key: value
-        for key, value in scenario.values.items()
-        if key in ("memories", "faults", "events", "reroute_after", "seed")
-    }
-    return build_graph(Scenario(kept | {"topology": spec}, folder))
+    return build_graph(Scenario({"topology": spec, "seed": seed}, folder)), False
 
 
 def _is_file_name(text: str, folder: Path) -> bool:

@@ -319,6 +319,7 @@ def _curves(
         graphs = {getattr(graph, "name", "") or "graph": graph}
     else:
         graphs = alternatives.named_graphs(topologies, scenario)
+    resolve = alternatives.resolve_beside if named else alternatives.resolve_in
     curves = []
     for topology, graph in graphs.items():
         with alternatives.about_topology(topology, topologies):
@@ -331,9 +332,7 @@ def _curves(
             spec = graph.graph.get("routing") or "shortest" if policy.spec is None else policy.spec
             where = Scenario({}, scenario.folder.absolute())
             names = {"topology": topology, "sharing": model_name, "routing": name} | structure
-            curves.append(
-                _Curve(names, offer, partial(alternatives.resolve_beside, where, spec), model, method, shares)
-            )
+            curves.append(_Curve(names, offer, partial(resolve, where, spec), model, method, shares))
     return curves
 
 
