@@ -56,7 +56,7 @@ def compare(
         found = run_comparison(
             scenario, policies, models, seeds, None, engine, progress, split_specs(topology, "--topology")
         )
-    show(found, [row | {"trace": None} for row in found.rows], as_json)
+    show(found, found.summaries(), as_json)
     if all(row["error"] for row in found.rows):
         raise RoutingError(f"every policy failed: {found.rows[0]['error']}")
     if out:

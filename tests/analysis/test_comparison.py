@@ -38,6 +38,7 @@ def test_rows_by_hand(cli):
         (routing, sharing) for sharing in ("reserve", "fair") for routing in ("xy", "yx", "mine.py:route")
     ]
     assert set(run) <= set(rows[0])
+    assert rows[0]["topology"] == run["topology"] and rows[0]["topology"]["links"] == 8
     keys = ("makespan_ns", "mean_flow_ns", "mean_hops", "busiest_link_bytes", "resource_bound_ns", "optimal_ratio")
     assert [rows[0][key] for key in keys] == pytest.approx([4000, 3000, 1.5, 4000, 4000, 2])
     assert [rows[4][key] for key in keys] == pytest.approx([2000, 2000, 1.5, 2000, 2000, 1])
@@ -247,3 +248,15 @@ def test_a_table_of_events_is_found_beside_the_scenario_wherever_the_topology_is
     Path("other.yaml").write_text("{kind: mesh, shape: [2, 2], bandwidth: 2 GB/s}")
     table = ng.compare("study/s.yaml", "xy", "fair", topologies="other.yaml")
     assert table["makespan_ns"].to_pylist() == [4000]  # 4 kB at half of 2 GB/s
+
+
+def test_the_topologys_own_sharing_is_among_those_compared_by_default():
+    work = sends(ng.topologies.ring(4), [(0, 1)], 1000)
+    work.graph.graph["sharing"] = "hop"
+    assert ng.compare(work, "xy")["sharing"].to_pylist() == ["reserve", "fair", "hop"]
+
+
+def test_a_note_about_one_sharing_model_is_not_blamed_on_the_policies():
+    step = {"kind": "all_reduce", "size": "1 MB", "algorithm": "nccl"}
+    found = run_comparison({"topology": {"kind": "dgx_h100", "nodes": 1}, "workload": step}, "shortest,ecmp", None, 1)
+    assert found.notes[0].startswith("under reserve: nccl was fitted under `fair`")

@@ -204,17 +204,18 @@ def unlike_topologies(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def attributed(rows: Sequence[Mapping[str, Any]], general_notes: Mapping[str, str]) -> list[str]:
-    """The rows' notes, once each, with the topologies or policies that they are about unless that is all."""
+    """The rows' notes, once each, with the policies or models that they are about unless that is all."""
     about: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
         for note in filter(None, dict.fromkeys(general_notes.get(note, note) for note in row["notes"])):
             about.setdefault(note, []).append(row)
-    ran, several = sum(not row["error"] for row in rows), len({row["topology"] for row in rows}) > 1
+    ran, several = [row for row in rows if not row["error"]], len({row["topology"] for row in rows}) > 1
 
-    def name(row: Mapping[str, Any]) -> str:
-        return f"{row['routing']} on {row['topology']}" if several else row["routing"]
+    def subjects(some: list[Mapping[str, Any]]) -> str:
+        models = dict.fromkeys(row["sharing"] for row in some)
+        if len(some) == sum(row["sharing"] in models for row in ran):
+            return f"under {listed(models)}"
+        names = (f"{row['routing']} on {row['topology']}" if several else row["routing"] for row in some)
+        return listed(dict.fromkeys(names))
 
-    return [
-        note if len(some) >= ran else f"{listed(dict.fromkeys(map(name, some)))}: {note}"
-        for note, some in about.items()
-    ]
+    return [note if len(some) >= len(ran) else f"{subjects(some)}: {note}" for note, some in about.items()]

@@ -16,7 +16,7 @@ from netgraph.aliases import OneOrMany, RoutingSpec, SharingSpec
 from netgraph.analysis.compare import alternatives
 from netgraph.analysis.compare.alternatives import STRUCTURE, Topologies, many
 from netgraph.analysis.compare.runs import Outcome, run_all
-from netgraph.engine.models import COMPARED_BY_DEFAULT, SharingModel
+from netgraph.engine.models import COMPARED_BY_DEFAULT, SharingModel, sharing_model
 from netgraph.engine.simulate import ENGINES
 from netgraph.errors import (
     LimitError,
@@ -65,6 +65,15 @@ class Comparison(NamedTuple):
     def write(self, folder: Path) -> None:
         with replacing(folder / "compare.parquet") as draft:
             pq.write_table(self.table(), draft)
+
+    def summaries(self) -> list[dict[str, Any]]:
+        """For `--json`. Unless topologies are compared, `topology` is the mapping that `netgraph run --json` has."""
+        rows = [row | {"trace": None} for row in self.rows]
+        for row in rows:
+            described = row.pop("topology_summary")
+            if row["bisection_bandwidth"] is None:
+                row["topology"] = described
+        return rows
 
     def __str__(self) -> str:
         cells = [_cells(row, self.is_loaded) for row in self.rows]
@@ -130,8 +139,8 @@ def compare(
         can route there, else the topology's own.
     sharing : list, optional
         Sharing models, given likewise. By default the scenario's. If it names none, `reserve` and `fair` both run,
-        and a note says where they rank the policies differently by more than 1%. With weights or priorities, `fair`
-        runs alone.
+        and so does the topology's own. A note says where they rank the policies differently by more than 1%. With
+        weights or priorities, `fair` runs alone.
     seeds : int
         How many times a random policy runs. Its row is the run of median makespan or, at an offered load, latency.
     seed : int, optional
@@ -181,7 +190,7 @@ def run_comparison(
     scenario = Scenario({}) if isinstance(source, Workload) else load_scenario(source)
     values = scenario.values
     specs = many("sharing", values.get("sharing") if sharing is None else sharing)
-    models = alternatives.named_models(specs or COMPARED_BY_DEFAULT)
+    given_models = alternatives.named_models(specs)
     engine = check_choice("engine", engine or values.get("engine") or "auto", ENGINES)
     seed = check_count("seed", seed_of(scenario) if seed is None else seed, 0)
     named = alternatives.named_policies(many("routing", routing), scenario)
@@ -197,10 +206,9 @@ def run_comparison(
                 policies = named or alternatives.usual_policies(scenario, fabric)
             else:
                 policies = named or alternatives.own_policy(scenario, fabric, may_not_suit=True)
+            models = given_models or _usual_models(work)
         has_events |= bool(fabric.link_events)
         built, first = perf_counter() - began, len(rows)
-        if not specs and work.stored().columns.keys() & SERVICE:
-            models = {name: model for name, model in models.items() if model.shares_bandwidth}
         bound, about_bound = _optimal_bound(work, any(not policy.strategy.oblivious for policy in policies.values()))
         columns = {"topology": topology or fabric.graph.name or "graph", "optimal_bound_ns": bound}
         columns |= alternatives.structure(fabric, with_bisection=graph is not None)
@@ -209,7 +217,7 @@ def run_comparison(
             for (model_name, name), outcome in zip(product(models, policies), outcomes, strict=True):
                 general_notes |= outcome["general_notes"]
                 row = _row(outcome)
-                row |= {"routing": name, "sharing": model_name} | columns
+                row |= {"routing": name, "sharing": model_name, "topology_summary": row["topology"]} | columns
                 row["seconds"] = {"build": built, "route": 0.0, "simulate": 0.0, **row["seconds"], "write": 0.0}
                 row["optimal_ratio"] = row["makespan_ns"] / bound if bound and not row["error"] else None
                 rows.append(row)
@@ -230,6 +238,14 @@ def _workload(source: Workload | ScenarioLike, scenario: Scenario, graph: nx.Gra
     if isinstance(source, Workload):
         return source if graph is None else source.on(graph)
     return build_workload(scenario, build_graph(scenario) if graph is None else graph)
+
+
+def _usual_models(work: Workload) -> dict[str, SharingModel]:
+    """Among them the topology's own, which a plain run uses, but none that would refuse weights or priorities."""
+    models = alternatives.named_models([*COMPARED_BY_DEFAULT, sharing_model(None, work.graph)])
+    if work.stored().columns.keys() & SERVICE:
+        return {name: model for name, model in models.items() if model.shares_bandwidth}
+    return models
 
 
 def _score(row: dict[str, Any]) -> float:
