@@ -260,3 +260,12 @@ def test_a_note_about_one_sharing_model_is_not_blamed_on_the_policies():
     step = {"kind": "all_reduce", "size": "1 MB", "algorithm": "nccl"}
     found = run_comparison({"topology": {"kind": "dgx_h100", "nodes": 1}, "workload": step}, "shortest,ecmp", None, 1)
     assert found.notes[0].startswith("under reserve: nccl was fitted under `fair`")
+
+
+@pytest.mark.parametrize(("ranks", "load"), [([0, 1], 0.5), ([2, 3], 0.3)])
+def test_the_loads_of_two_steps_add_up_only_on_the_same_ranks(ranks, load):
+    step = {"kind": "traffic", "size": "1 kB", "duration": "1 ms"}
+    steps = [step | {"load": 0.2, "ranks": [0, 1]}, step | {"load": 0.3, "ranks": ranks}]
+    scenario = {"topology": {"kind": "ring", "n": 4, "bandwidth": "1 GB/s"}, "workload": steps}
+    (row,) = ng.compare(scenario, "xy", "fair").to_pylist()
+    assert (row["load"], row["accepted"]) == pytest.approx((load, load), rel=0.02)

@@ -1,9 +1,11 @@
 """How long a run's flows took, and how much of what was offered they carried."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from netgraph.analysis.trace_columns import numbers_of
 from netgraph.arrays import Array
@@ -94,7 +96,12 @@ def offered_and_accepted(result: Result, gradually: bool) -> dict[str, float | N
     if not is_offered_load(summary):
         return dict.fromkeys(["load", "accepted", "link_bandwidth"])
     span = max(step["ready_ns"] + step["duration_ns"] for step in steps) - min(step["ready_ns"] for step in steps)
-    load = sum(step["load"] * round(step["duration_ns"] / span, 9) for step in steps)
+    loads = {
+        name: step["load"] * round(step["duration_ns"] / span, 9)
+        for name, step in summary["steps"].items()
+        if step in steps
+    }
+    load = _busiest_senders_load(result, loads) if len(loads) > 1 else sum(loads.values())
     flows = transfers_of(result)
     first, last = flows.ready_ns.min(), flows.ready_ns.max() + 1e-3
     begin = first + (last - first) / 4
@@ -103,3 +110,16 @@ def offered_and_accepted(result: Result, gradually: bool) -> dict[str, float | N
     offered = flows.size[flows.ready_ns >= begin].sum()
     share = flows.delivered(begin + lag, last + lag, gradually) / offered if offered else 1.0
     return {"load": load, "accepted": float(load * share), "link_bandwidth": steps[0]["rate"] / steps[0]["load"]}
+
+
+def _busiest_senders_load(result: Result, loads: dict[str, float]) -> float:
+    """The steps' loads add up only where they have a sender in common."""
+    senders = {
+        (row["src"], row["step"])
+        for batch in result.batches("flows", ["src", "step"])
+        for row in pa.Table.from_batches([batch]).group_by(["src", "step"]).aggregate([]).to_pylist()
+    }
+    by_sender: dict[int, float] = defaultdict(float)
+    for src, step in sorted(senders):
+        by_sender[src] += loads[step]
+    return max(by_sender.values())
