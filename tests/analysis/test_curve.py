@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import netgraph as ng
-from netgraph.analysis.curve import measuring, search
+from netgraph.analysis.curve import curves, measuring, search
 from netgraph.engine.simulate import simulate_on_fabric
 from netgraph.errors import StalledError
 
@@ -199,3 +199,18 @@ def test_the_scenarios_policy_is_the_file_beside_it_and_not_one_of_that_name_her
     quick = {"sharing": "hop", "loads": 0.01, "search": False, "window": "1 ms"}
     assert one_curve("study/s.json", **quick)["zero_load_ns"] == 1000
     assert one_curve("study/s.json", "mine.py:route", **quick)["zero_load_ns"] == 3000
+
+
+def test_the_search_stops_just_past_the_bound_if_latency_hides_the_queues():
+    """The window is 12 latencies or more, and an overload of 10% adds about a tenth of that to the mean."""
+    row = one_curve(scenario(RING | {"latency": "5 ms"}), "xy", "hop")
+    assert (row["saturation"], row["saturation_min"], row["saturation_max"]) == pytest.approx((1, 1, 1))
+    assert max(point["load"] for point in row["points"]) == pytest.approx(1.1)
+    assert "is the channel-load bound" in row["notes"][-1]
+
+
+@pytest.mark.parametrize(("sharing", "times"), [("fair", 1), ({"kind": "fair", "tolerance": 0.01}, 0), ("hop", 0)])
+def test_a_slow_curve_under_exact_fair_says_once_what_is_quicker(sharing, times, monkeypatch, capsys):
+    monkeypatch.setattr(curves, "_PATIENCE", -1)
+    one_curve(scenario(), "xy", sharing, window="100 us")
+    assert capsys.readouterr().err.count("this curve may take minutes") == times

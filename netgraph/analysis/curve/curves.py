@@ -1,12 +1,14 @@
 """A curve for each topology, sharing model and policy."""
 
 import math
+import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from statistics import median
+from time import monotonic
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
@@ -34,6 +36,12 @@ from netgraph.workloads.traffic.arrivals import offered
 Figures = dict[str, Any]  # of one run
 # Yields the jobs that it needs next, and is sent their results.
 Rounds = Generator[list[Job], list[Figures], None]
+
+_PATIENCE = 20  # seconds
+_ADVICE = (
+    "this curve may take minutes, because under `fair` every finish near saturation changes many rates. Fewer `seeds` "
+    "or a shorter `window` is quicker. Past saturation, so is `sharing: {kind: fair, tolerance: 0.01}`."
+)
 
 # In each process, by curve: the fabric and the policy that its runs share, with the routes that they have found.
 _prepared: dict[UUID, tuple[Traffic, Strategy]] = {}
@@ -192,7 +200,7 @@ class _Curve:
         self.zero, most = zero, self.offer.highest_load
         rising = searching.rising_loads(zero["load_bound"], zero["guess"], min(most, 1.5 * zero["injection_limit"]))
         yield from self._run(self.loads)
-        while self.method.search and self.model.contends and not self.error:
+        while self.method.search and self.model.contends and not self.error and not self._is_past_bound():
             load = searching.next_load(self._slowdowns(), self._medians("accepted"), rising)
             if load is None:
                 break
@@ -227,6 +235,11 @@ class _Curve:
             means = {load: runs[seed]["mean_flow_ns"] for load, runs in self.runs.items()}
         return {load: mean / self.zero["zero_load_ns"] for load, mean in means.items()}
 
+    def _is_past_bound(self) -> bool:
+        """Whether a load past the bound is unsaturated. With the default window, no higher load alters the answer."""
+        bound, unsaturated = self.zero.get("load_bound"), searching.bracket(self._slowdowns())[0]
+        return bool(bound and self.method.window is None and unsaturated >= searching.PAST_BOUND * bound)
+
     def row(self) -> Figures:
         notes = [*self.offer.work.annotations.notes, *self.zero.get("notes", [])]
         notes += [note for runs in self.runs.values() for run in runs for note in run["notes"]]
@@ -248,6 +261,12 @@ class _Curve:
 
     def _saturation(self, notes: list[str]) -> Figures:
         keys = ("saturation", "saturation_min", "saturation_max")
+        if self.method.search and self.model.contends and self._is_past_bound():
+            notes.append(
+                "Queues grow too slowly to triple the latency within the window, so `saturation` is the channel-load "
+                "bound, past which they grow without end. A longer `window` shows that in the points."
+            )
+            return dict.fromkeys(keys, self.zero["load_bound"])
         low, high = searching.bracket(self._slowdowns())
         load = searching.saturation(self._slowdowns())
         if load is None or not self.method.search or high > searching.PRECISION * low:
@@ -263,12 +282,7 @@ class _Curve:
         bound = self.zero["load_bound"] or math.inf
         if self.method.window is None:  # which stands for an endless one
             found = [min(one, bound) for one in found]
-        if load > 1.1 * found[0]:
-            notes.append(
-                "Queues grow too slowly to triple the latency within the window, so `saturation` is the channel-load "
-                "bound, past which they grow without end. A longer `window` shows that in the points."
-            )
-        elif load > 1.1 * min(bound, self._medians("accepted")[low]):
+        if found[0] > 1.1 * min(bound, self._medians("accepted")[low]):
             notes.append(
                 "The fabric accepts less than the saturation load, so that is too high; lengthen the `window`."
             )
@@ -349,11 +363,16 @@ def _measure(curves: Sequence[_Curve], pool: Workers, progress: Callable[[int, i
     """Take the curves through their rounds side by side, so that there are jobs for every core."""
     waiting = [(rounds, next(rounds)) for rounds in map(_Curve.rounds, curves)]
     done, total = 0, sum(one.expected_runs for one in curves)
+    is_exact_fair = any(one.model.shares_bandwidth and not one.model.tolerance for one in curves)
+    advise_at = monotonic() + _PATIENCE if is_exact_fair else math.inf
     while waiting:
         results = []
         for result in pool.run([job for _, jobs in waiting for job in jobs]):
             results.append(result)
             done += 1
+            if monotonic() > advise_at and done < total / 2:
+                advise_at = math.inf
+                print(f"netgraph: {_ADVICE}", file=sys.stderr)
             if progress:
                 progress(done, max(total, done + 1))
         answered, waiting = waiting, []

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 
 SATURATED = 3.0  # the slowdown that defines saturation
 PRECISION = 1.03  # the most that the bracket's ends may differ by
+PAST_BOUND = 1.1  # times the channel-load bound: a load at which queues surely grow without end
 MOST_LOADS = 11  # with the run at zero load, a dozen runs
 
 # The loads to try until one is saturated: as multiples of the channel-load bound, and of a guess at it. An adaptive
 # policy keeps to its first choice at zero load, so the guess may be far too low.
-_UP_FROM_BOUND = (0.5, 0.75, 1.1, 2.2, 13, 78)
+_UP_FROM_BOUND = (0.5, 0.75, PAST_BOUND, 2.2, 13, 78)
 _UP_FROM_GUESS = (0.7, 1.5, 4, 24, 144)
 _SHAPE = (0.8, 0.5, 0.92, 1.15, 0.2, 0.65)  # the loads that show a curve's shape, over saturation, by importance
 
