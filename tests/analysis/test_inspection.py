@@ -162,3 +162,15 @@ def test_virtual_channels_without_classes_are_said_not_to_help():
 
     found = ng.inspect(T.ring(4, bandwidth=1e9), clockwise, sharing={"kind": "wormhole", "vcs": 8})
     assert "more `vcs` do not prevent it" in " ".join(repr(found).split())
+
+
+@pytest.mark.parametrize(
+    ("events", "step"), [([{"at": "1 us", "links": [[0, 1]], "factor": 0.5}], {}), (None, {"priority": 1})]
+)
+def test_a_note_gives_the_reason_why_a_run_would_be_refused(events, step):
+    send = {"kind": "send", "src": 0, "dst": 1, "size": 64} | step
+    scenario = {"topology": {"kind": "mesh", "shape": [2]}, "events": events, "workload": [send]}
+    with pytest.raises(ng.NetgraphError) as refusal:
+        ng.run(scenario | {"sharing": "wormhole"})
+    assert ng.inspect(scenario, sharing="wormhole")["notes"] == [f"A run would be refused: {refusal.value}."]
+    assert ng.inspect(scenario, sharing="fair")["notes"] == []

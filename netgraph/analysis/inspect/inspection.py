@@ -8,14 +8,15 @@ from netgraph.aliases import RoutingSpec, SharingSpec
 from netgraph.analysis.inspect.bisection import bisection
 from netgraph.analysis.inspect.reachability import diameter, unreachable
 from netgraph.analysis.inspect.routes import RouteCheck
-from netgraph.engine.models import sharing_model
-from netgraph.errors import LimitError, RoutingError, check_flag, listed
+from netgraph.engine.models import check_events, check_service, sharing_model
+from netgraph.errors import InputError, LimitError, RoutingError, check_flag, listed
 from netgraph.ops.workload import Workload
 from netgraph.routing.resolve import resolve
 from netgraph.scenario import ScenarioLike, build_graph, build_workload, load_scenario
 from netgraph.scenario.running import routing_of, seed_of
 from netgraph.text import Rows, aligned, counted, with_notes
 from netgraph.topologies.fabric import Fabric
+from netgraph.topologies.link_changes import link_changes
 from netgraph.topologies.ports import switch_ports
 from netgraph.units import format_bytes, format_ns, format_rate
 
@@ -110,7 +111,14 @@ def inspect(
     fabric = work.fabric
     found = Inspection(_structure(fabric))
     check = RouteCheck(work, resolve(strategy, fabric), seed, route_self, found, notes)
-    found |= check.figures(sharing_model(model, work.graph))
+    model = sharing_model(model, work.graph)
+    found |= check.figures(model)
+    try:
+        if len(link_changes(fabric).link):
+            check_events(model)
+        check_service(model, work.column("weight"), work.column("priority"))
+    except (InputError, LimitError) as error:
+        notes.append(f"A run would be refused: {error}.")
     found["notes"] = [*fabric.notes, *notes]
     return found
 
