@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import textwrap
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -27,10 +28,23 @@ from netgraph.workloads.steps import STEPS
 
 FAMILIES = {"topologies": TOPOLOGIES, "routing": ROUTINGS, "sharing": SHARING_MODELS, "workloads": STEPS}
 
-_SCENARIO_KEYS: dict[str, Callable[..., Any]] = {
-    "faults": with_faults,
-    "events": with_events,
-    "memories": with_memories,
+# The function whose docstring has each key's parameters, what the key is for, and an example.
+_SCENARIO_KEYS: dict[str, tuple[Callable[..., Any], str, str]] = {
+    "faults": (
+        with_faults,
+        "Links and nodes that are dead or slow for the whole run.",
+        "faults: {dead_links: [[0, 1]], slow_links: 10%, slow_factor: 0.25}",
+    ),
+    "events": (
+        with_events,
+        "Links and nodes that slow, fail and recover during the run.",
+        "events:\n  - {at: 1 ms, links: [[0, 1]], factor: 0, duration: 2 ms}\nreroute_after: 100 us",
+    ),
+    "memories": (
+        with_memories,
+        "Memory controllers on some of the topology's nodes.",
+        "memories: {place: corners, bandwidth: 200 GB/s}",
+    ),
 }
 # By the key that takes the file: the formats, and the function whose docstring has their options.
 _FILE_FORMATS: dict[str, tuple[Registry[Any], Callable[..., Any]]] = {
@@ -54,7 +68,7 @@ def list_kinds(
         for family, registry in FAMILIES.items()
     }
     kinds["algorithms"] = {kind: _describe_algorithm(ALGORITHMS.find(kind)) for kind in ALGORITHMS.names()}
-    kinds["scenario_keys"] = {key: _describe_function(function) for key, function in _SCENARIO_KEYS.items()}
+    kinds["scenario_keys"] = {key: _describe_key(*about) for key, about in _SCENARIO_KEYS.items()}
     for key, (formats, reader) in _FILE_FORMATS.items():
         kinds[f"{key}_files"] = {kind: _describe_format(key, kind, reader) for kind in formats.names()}
     whole_families = name is None or name in kinds
@@ -95,6 +109,13 @@ def _manual(about: dict[str, Any]) -> str:
 def _describe_function(function: Callable[..., Any]) -> dict[str, Any]:
     given = {key: parameter for key, parameter in parameters(function).items() if key not in _SUPPLIED}
     return _described(inspect.getdoc(function) or "", given)
+
+
+def _describe_key(function: Callable[..., Any], summary: str, example: str) -> dict[str, Any]:
+    """The function's docstring, with a first line and an example for a scenario in place of those for Python."""
+    about = _describe_function(function)
+    details = about["help"].partition("\n\n")[2].partition("\nExamples\n")[0].replace("`with_faults`", "`faults`")
+    return about | {"help": f"{summary}\n\n{textwrap.indent(example, '    ')}\n\n{details}"}
 
 
 def _describe_algorithm(algorithm: Algorithm) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def sweep(
         raise InputError(f"every point failed, so nothing was written; the first said: {failed[0]['error']}")
     data = [row | {"steps": row["steps"] and json.loads(row["steps"])} for row in rows]
     more = f", of which the first {_MOST_ROWS} are shown" if len(rows) > _MOST_ROWS else ""
-    show(f"{_table(rows, keys)}\n\n{counted(len(rows), 'point')}{more}: {folder / 'summary.parquet'}", data, as_json)
+    show(f"{_table(data, keys)}\n\n{counted(len(rows), 'point')}{more}: {folder / 'summary.parquet'}", data, as_json)
     if failed:
         stale = sum(row["stale"] for row in failed)
         kept = f"; the earlier results of {counted(stale, 'point')} are kept, marked as stale" if stale else ""
@@ -55,15 +55,25 @@ def sweep(
 
 
 def _table(rows: list[dict[str, Any]], keys: list[str]) -> str:
-    lines = [["point", *keys, "makespan", "mean flow", "switch ports"]]
     shown = rows[:_MOST_ROWS]
-    columns = [in_one_key_order([str(row[key]) for row in shown]) for key in ("point", *keys)]
-    for row, *values in zip(shown, *columns, strict=True):
-        figures = ["failed (stale)" if row["stale"] else "failed", "", ""]
-        if not row["error"]:
-            mean = "" if row["mean_flow_ns"] is None else format_ns(row["mean_flow_ns"])
-            makespan = format_ns(row["makespan_ns"]) + (" (stale)" if row["stale"] else "")
-            figures = [makespan, mean, f"{row['switch_ports']:,}"]
-        lines.append(values + figures)
     ports_differ = len({row["switch_ports"] for row in rows if not row["error"]}) > 1
-    return aligned(lines if ports_differ else [line[:-1] for line in lines])
+    figures = [_figures(row, ports_differ) for row in shown]
+    header = list(dict.fromkeys(heading for row in figures for heading in row))
+    columns = [in_one_key_order([str(row[key]) for row in shown]) for key in ("point", *keys)]
+    columns += [[row.get(heading, "") for row in figures] for heading in header]
+    return aligned([["point", *keys, *header], *map(list, zip(*columns, strict=True))])
+
+
+def _figures(row: dict[str, Any], with_ports: bool) -> dict[str, str]:
+    """By heading."""
+    stale = " (stale)" if row["stale"] else ""
+    if row["error"]:
+        return {"makespan": f"failed{stale}"}
+    cells = {"makespan": format_ns(row["makespan_ns"]) + stale}
+    for name, step in row["steps"].items():
+        if "step_time_ns" in step:
+            cells[f"{name}: step time"] = format_ns(step["step_time_ns"])
+    cells["mean flow"] = "" if row["mean_flow_ns"] is None else format_ns(row["mean_flow_ns"])
+    if with_ports:
+        cells["switch ports"] = f"{row['switch_ports']:,}"
+    return cells

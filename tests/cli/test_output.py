@@ -1,6 +1,8 @@
 """What the commands print for people."""
 
 import json
+import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -60,3 +62,24 @@ def test_list_offers_no_algorithm_the_root_that_belongs_to_the_step(cli):
     algorithms = json.loads(cli("list", "algorithms", "--json")[1])["algorithms"]
     assert algorithms["nccl"]["parameters"]["root"] == "set by the step"
     assert "nvls (optional)" in cli("list", "nccl")[1] and "root (" not in cli("list", "nccl")[1]
+
+
+@pytest.mark.parametrize("key", ["faults", "events", "memories"])
+def test_list_shows_a_scenario_key_as_yaml_that_runs(cli, key):
+    page = cli("list", key)[1]
+    assert ">>>" not in page and "with_" not in page
+    example = textwrap.dedent(page.split("\n\n")[2])
+    assert example.startswith(f"{key}:")
+    Path("s.yaml").write_text(f"topology: {{kind: mesh, shape: [4, 4]}}\n{ONE_SEND}{example}")
+    assert cli("run", "s.yaml", "--no-trace")[0] == 0
+
+
+def test_a_sweep_shows_the_time_of_a_training_step(cli):
+    Path("s.yaml").write_text(
+        "topology: {kind: dgx_h100, nodes: 1}\nsweep: {seed: [0]}\n"
+        "workload: [{kind: training, name: job, model: llama3-8b, zero: 1, batch: 8, at: 100 s}]"
+    )
+    header, row = cli("sweep", "s.yaml", "--workers", 1)[1].splitlines()[:2]
+    assert "makespan  job: step time" in header
+    makespan, step_time = map(float, re.findall(r"(\S+) s\b", row))
+    assert makespan - step_time == pytest.approx(100, abs=0.06)
