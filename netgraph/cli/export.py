@@ -11,13 +11,13 @@ import typer
 from netgraph.cli.common import Changes, changed_scenario, out_option, working
 from netgraph.errors import InputError, check_choice
 from netgraph.files import locate, read_text
-from netgraph.formats.topology.export import write_topology
-from netgraph.formats.workload.export import FORMATS as WORKLOAD_FORMATS
-from netgraph.formats.workload.export import write_workload
+from netgraph.formats.topology import export as topology_files
+from netgraph.formats.workload import export as workload_files
 from netgraph.scenario import Scenario, build_graph, build_workload
 
-_SUFFIXES = {"graphml": "graphml", "table": "csv", "csv": "csv", "tsv": "tsv", "parquet": "parquet", "perfetto": "json"}
-_SUFFIXES |= dict.fromkeys(WORKLOAD_FORMATS, "cm")
+# By format, the suffix of a file that the user does not name.
+_SUFFIXES = {format: format for format in topology_files.SUFFIXES.values()} | {"table": "csv", "perfetto": "json"}
+_SUFFIXES |= dict.fromkeys(workload_files.FORMATS, "cm")
 
 
 def export(
@@ -39,7 +39,7 @@ def export(
     suffix = _SUFFIXES[format or ("perfetto" if is_trace else "graphml")]
     out = file or out or Path(f"{source.resolve().stem}.{'perfetto.' if is_trace else ''}{suffix}")
     if is_trace:
-        if changes or out.suffix.lower().lstrip(".") in set(_SUFFIXES.values()) - {"json"}:
+        if changes or out.suffix.lower() in (*topology_files.SUFFIXES, *workload_files.SUFFIXES):
             raise InputError("a trace is exported as it is, as Perfetto's JSON; for its topology, export its scenario")
         from netgraph.analysis.report.perfetto import write_perfetto
 
@@ -50,14 +50,14 @@ def export(
     with working("Exporting"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         graph = build_graph(scenario)
-        is_workload = format in WORKLOAD_FORMATS if format else out.suffix.lower() in (".cm", ".tm")
+        is_workload = format in workload_files.FORMATS if format else out.suffix.lower() in workload_files.SUFFIXES
         work = build_workload(scenario, graph) if is_workload else None
         if out.exists() and any(out.samefile(path) for path in scenario.inputs):
             raise InputError(f"{out} is one of the inputs, so it is left alone; name another file with -o")
         if work is None:
-            write_topology(graph, out, format)
+            topology_files.write_topology(graph, out, format)
         else:
-            write_workload(work, out, format)
+            workload_files.write_workload(work, out, format)
     for warning in caught:
         print(f"netgraph: warning: {warning.message}", file=sys.stderr)
     print(f"Wrote {out}.")

@@ -20,7 +20,7 @@ from netgraph.topologies.normalize import in_plain_units
 _FIGURES, _NAMES = ("bandwidth", "latency", "lanes"), ("resource", "link_class")
 _LINK_COLUMNS = _FIGURES + _NAMES
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
-_SUFFIXES = {".graphml": "graphml", ".xml": "graphml", ".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"}
+SUFFIXES = {".graphml": "graphml", ".xml": "graphml", ".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"}
 
 
 def write_topology(graph: nx.Graph, file: PathLike, format: str | None = None) -> Path:
@@ -49,11 +49,11 @@ def write_topology(graph: nx.Graph, file: PathLike, format: str | None = None) -
     (8, 50.0)
     """
     path = resolve(file)
-    by_suffix = _SUFFIXES.get(path.suffix.lower())
+    by_suffix = SUFFIXES.get(path.suffix.lower())
     if format == "table":
         format = "csv" if by_suffix in (None, "graphml") else by_suffix
     if format is None and by_suffix is None:
-        raise InputError(f"cannot tell a format from the name {path.name!r}; end it in {', '.join(_SUFFIXES)}")
+        raise InputError(f"cannot tell a format from the name {path.name!r}; end it in {', '.join(SUFFIXES)}")
     write = _WRITERS[check_choice("format", format or by_suffix, _WRITERS)]
     plain = _plain_graph(graph)
     with replacing(path) as draft:

@@ -23,6 +23,7 @@ from netgraph.ops.workload import Workload
 from netgraph.topologies.builder import collector_paused
 
 FORMATS = ("htsim", "cm")
+SUFFIXES = (".cm", ".tm")
 MAX_EXPORTED_OPS = 1_500_000  # whose file is within the reader's limit
 MAX_CONNECTION_BYTES = 2**31 - 1
 
@@ -87,7 +88,7 @@ def write_workload(work: Workload, file: PathLike, format: str | None = None) ->
         raise InputError(f"expected a Workload, not {shown(work)}")
     if format is not None:
         check_choice("format", format, FORMATS)
-    elif path.suffix.lower() not in (".cm", ".tm"):
+    elif path.suffix.lower() not in SUFFIXES:
         raise InputError(f"cannot tell a format from the name {path.name!r}; end it in .cm")
     if len(work) > MAX_EXPORTED_OPS:
         raise LimitError(f"the workload has {len(work):,} ops, past the limit of {MAX_EXPORTED_OPS:,} for an export")
