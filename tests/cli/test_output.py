@@ -77,7 +77,7 @@ def test_list_shows_a_scenario_key_as_yaml_that_runs(cli, key):
 def test_a_sweep_shows_the_time_of_a_training_step(cli):
     Path("s.yaml").write_text(
         "topology: {kind: dgx_h100, nodes: 1}\nsweep: {seed: [0]}\n"
-        "workload: [{kind: training, name: job, model: llama3-8b, zero: 1, batch: 8, at: 100 s}]"
+        "workload: [{kind: training, name: job, model: llama3-8b, zero: 1, batch: 16, at: 100 s}]"
     )
     header, row = cli("sweep", "s.yaml", "--workers", 1)[1].splitlines()[:2]
     assert "makespan  job: step time" in header
