@@ -53,6 +53,15 @@ class Endpoint:
     step : str
         The label of its flows in the trace.
 
+    Attributes
+    ----------
+    rank, size : int
+        Its position among the `ranks`, and their number.
+    node
+        Its label in the topology.
+    backend : str
+        As given.
+
     Notes
     -----
     Unlike SimAI's, an endpoint queues any number of sends and receives on one tag, keeps every flow tag, and calls

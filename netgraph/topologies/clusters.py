@@ -89,6 +89,16 @@ def gpu_like(
     gpus_per_host : int, optional
         For a server that spans hosts, such as 4 in an NVL72 rack. A rail is then the same NIC of every host.
 
+    Notes
+    -----
+    GPUs are labelled from 0, and have a `server` and a `rail`. NVSwitches are `nvswitch0` and so on. Scale-out switches
+    are `switch`, or `leaf0`, `spine0` and `core0`, with a `tier` of 1, 2 and 3. Under `rail_only`, spines and cores
+    start with their rail, as in `rail0_spine0`. With planes, all start with their plane, as in `plane0_leaf0`. A
+    `link_class` is `scale_up`, `scale_out`, `leaf_spine` or `spine_core`.
+
+    In counts of switch ports, a NIC takes one and an uplink two. Bonded NICs count as one, and their uplinks are bonded
+    in the same way.
+
     Examples
     --------
     GPU 9 is the second of the second server, so it is on the second rail.

@@ -143,6 +143,14 @@ def calibrate(
     Up to twelve constants are fitted. Each stays near its published value where the logs say little about it, and logs
     of one server leave the network's constants unchanged.
 
+    A profile is a JSON file with a record of the fit and these keys:
+
+    - `format` and `version`: `netgraph-profile` and 1.
+    - `machine`: the GPU and NICs. A topology with another GPU is an error, and one with other NICs gets a note.
+    - `constants`: the fitted values. You may add any other constant, in seconds or bytes per second.
+    - `published`: netgraph's own constants at the time of the fit, so that a later release does not change the
+      profile's predictions. A profile without it uses those of netgraph 1.0, which has no PAT.
+
     Examples
     --------
     The rows of a log give bytes, elements, type, reduction, root, microseconds, algbw, busbw and wrong values.

@@ -93,6 +93,9 @@ def diff(a: Result | PathLike, b: Result | PathLike) -> Difference:
     `collectives` are named like `job/stage0/dp (all_gather)`. The list is empty, with a note, if a trace does not
     record collectives.
 
+    Flow times can change while the makespan does not, so the opening sentences also name the step whose mean or tail
+    moved most, if by 5% or more. A change of under 0.01% is neither explained nor printed, but the attributes have it.
+
     Examples
     --------
     1 MB takes 1 ms at 1 GB/s, and 0.5 ms at twice that.

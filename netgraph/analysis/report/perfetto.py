@@ -1,4 +1,10 @@
-"""A run's timeline in the Trace Event format, which the Perfetto viewer opens."""
+"""A run's timeline in the Trace Event format, which the Perfetto viewer opens.
+
+Each node is a process, with tracks for its sends, compute units and waits. A slice has its op's id, bytes, latency,
+contention and bottleneck. Another process has the steps and the critical path, whose ops are joined by arrows; on a
+path of over 20,000 ops, each arrow skips some. Times are rounded to nanoseconds. If nearby ops were merged, the first
+process's name says so.
+"""
 
 import heapq
 import json

@@ -29,13 +29,27 @@ def assemble(text: str, config: Mapping[str, Any] | None = None) -> bytes:
     ----------
     text : str
         A line for each instruction, or for each micro-op (`UOP dst=0 src=0 wgt=0`). A field that is left out is 0, a
-        bare flag is 1, and `#` starts a comment. docs/guides/vta.md lists the fields.
+        bare flag is 1, and `#` starts a comment.
     config : mapping, optional
         The keys of a `Config`, which set the width of each field.
 
     Returns
     -------
     bytes
+
+    Notes
+    -----
+    Every instruction has the flags `pop_prev`, `pop_next`, `push_prev` and `push_next`. The other fields are:
+
+    - `LOAD`, `STORE`: `mem` (`UOP`, `WGT`, `INP`, `ACC` or `ACC8`; a store needs none), `sram_base`, `dram_base`,
+      `y_size`, `x_size`, `x_stride`, `pad_top`, `pad_bottom`, `pad_left`, `pad_right`. Addresses count elements.
+    - `GEMM`: `reset`, `uop_begin`, `uop_end`, `n_out`, `n_in`, `dst_out`, `dst_in`, `src_out`, `src_in`, `wgt_out`,
+      `wgt_in`.
+    - `ALU`: those of `GEMM` except `wgt_out` and `wgt_in`, and `alu_op` (`MIN`, `MAX`, `ADD`, `SHR` or `MUL`),
+      `use_imm`, `imm`. Giving `imm` sets `use_imm`.
+    - `FINISH`: none.
+
+    `load_program` also takes `.block SIZE` and `.bytes HEX`, for data.
 
     Examples
     --------

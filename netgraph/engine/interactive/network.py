@@ -46,6 +46,8 @@ class Launch:
 class Network(DevicePort):
     """A topology on a SimPy clock that counts picoseconds. All that is sent on it contends, and is traced.
 
+    The event of a send, compute, write or read has the value `(op_id, ready, start, finish)`.
+
     Parameters
     ----------
     env : simpy.Environment

@@ -2,7 +2,7 @@
 
 A folded ring is exact if its hops are alike, keep their paths and meet no other traffic. Otherwise the stepwise
 ring's ranks could have left one by one, and its messages could have interleaved with others. The time in doubt is
-added up along the critical path.
+added up along the critical path, so it leaves out other rings, and any bunching of messages that a collision sets off.
 """
 
 import numpy as np

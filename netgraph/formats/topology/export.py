@@ -34,12 +34,21 @@ def write_topology(graph: nx.Graph, file: PathLike, format: str | None = None) -
         Where to write. If writing fails, a file that is already there stays unchanged.
     format : {"graphml", "csv", "tsv", "parquet", "table"}, optional
         By default the file's suffix decides; `table` is CSV unless the suffix names another table. No format has
-        options. docs/reference/topology-files.md describes what each holds.
+        options.
 
     Returns
     -------
     pathlib.Path
         The file.
+
+    Notes
+    -----
+    Data that the format has no type for, such as coordinates, rank order, dead nodes and default routing, is kept as
+    JSON under the name `netgraph`. Python objects and your own routing functions are left out.
+
+    A table has a row for each direction, marked in its `directed` column. A node with no outgoing link has a row
+    without a `dst`. In CSV, a label that a spreadsheet would run or convert (`=x`, `007`, `1-2`) gets a leading
+    apostrophe, which netgraph's reader removes.
 
     Examples
     --------

@@ -95,6 +95,26 @@ def read_workload(
     Handle or array of int
         What a later step can wait for with `after`. A table, a trace or a matrix gives the ids of its transfers.
 
+    Notes
+    -----
+    In a Chakra trace:
+
+    - A compute without a duration takes 1 ns. A memory load or store takes its duration, or else `tensor_size` /
+      `hbm_bandwidth`. A CPU collective with no `comm_type` only launches the real one, so it counts as a compute.
+    - Collectives of the same kind, size and group are matched across ranks in order, and a root is the group's first
+      rank. Sends and receives are matched in order by source, destination, tag and size. A send does not wait for its
+      receive to be posted.
+    - Control dependencies count only if the file has no data dependencies, because in captures they are the call tree.
+    - GPU nodes on one `stream` (`tid` in older captures) run in order of start time, and then of id. Other computes run
+      first come, first served, whereas ASTRA-sim takes the lowest id.
+    - The order of each rank's sends and collectives is fixed on reading. The trace is played once with estimated times,
+      and they go by when they are ready, and then by id. Independent collectives that would hang in that order are
+      reordered, with a note.
+
+    In an AICB file, collectives of 0 bytes are skipped. `checkpoints` are not replayed, and an unknown collective such
+    as `BROADCAST` does nothing, as in SimAI. Both get a note. Unlike SimAI, netgraph runs every row of a `MICRO` file
+    in turn, and does not raise small sizes to 4,096 bytes.
+
     Examples
     --------
     The second flow starts at 5 ms, and takes 2 ms.

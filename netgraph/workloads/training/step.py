@@ -224,6 +224,14 @@ def training(
     as `vision_config`, is named in a note. A config is refused if it has state-space or linear-attention layers, layers
     of different shapes or an encoder, or if it lacks a figure that the step does not give.
 
+    A group that straddles two servers sends over NICs instead of NVLink. So if some GPUs are dead, or an earlier job's
+    ranks would split a tensor group, nodes are taken in this order, unless they are `scattered` or listed:
+
+    - whole servers, so that a spare server replaces a damaged one;
+    - as many whole groups as each damaged server still holds: expert, context and sharding groups if they fit, and
+      otherwise tensor groups. The default `dp` stops here, unless the job would then not divide;
+    - the remaining GPUs.
+
     Examples
     --------
     Eight ranks hold two replicas of 2 x 2 ranks, and each replica takes half of the 16 sequences.

@@ -49,6 +49,20 @@ def emit(request: CollectiveRequest, *, nvls: bool | str | None = None, root: in
     with its slowest flow. Only in a send_recv does each rank wait just for its neighbours. Channels that share a path
     are folded into one flow. A barrier is an all-reduce of no bytes.
 
+    The fastest of these is chosen:
+
+    - An all-reduce is a `ring` or a `tree`. Data goes round each server, and then along every rail to the next server,
+      or up and down two binary trees of servers.
+    - With `nvls`, it may also be `nvls` or `nvls_tree`. Each GPU sends its buffer and one slice through the NVSwitch,
+      and trees join the servers.
+    - An all-gather, reduce-scatter, broadcast or reduce is a `ring`. With one GPU in each server, the first two may be
+      `pat`: each rank sends to those 1, 2, 4, ... ranks away, and the nearest gets half.
+    - An all-to-all, send_recv, gather or scatter is `p2p`. A message crosses NVLink to its destination's rail, where it
+      is merged with others and leaves the server (PXN).
+
+    A note marks a collective under 1 MB on one server, an all-reduce over more than two racks, and any sharing model
+    but `fair`, since the model is far off there.
+
     On a graph of your own, a server is a set of compute nodes that are joined by edges of `link_class` `scale_up`,
     either through switches or directly between each pair. Where two GPUs share several NVSwitches, a flow is striped
     over them on fixed paths.
