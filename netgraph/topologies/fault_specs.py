@@ -229,6 +229,14 @@ def _as_draw(spec: Any, options: tuple[str, ...]) -> Mapping[str, Any] | None:
     return {"fraction": spec} if isinstance(spec, str) and spec.rstrip().endswith("%") else None
 
 
+def is_fraction_to_draw(spec: Any) -> bool:
+    """Whether `spec` asks for a fraction above 0, or lists such a request."""
+    if _is_list(spec):
+        return any(isinstance(item, Mapping) and is_fraction_to_draw(item) for item in spec)
+    fraction = spec.get("fraction") if isinstance(spec, Mapping) else spec
+    return isinstance(fraction, str | numbers.Real) and parse_number(fraction) > 0
+
+
 def _how_many(draw: Mapping[str, Any], available: int, what: str) -> int:
     if "count" in draw:
         count = check_count("the count", draw["count"], 0)

@@ -12,7 +12,14 @@ from netgraph.errors import check_count, check_flag, context, listed
 from netgraph.topologies.chassis import chassis_of
 from netgraph.topologies.fabric import Fabric
 from netgraph.topologies.failover import add_failover, without_failover
-from netgraph.topologies.fault_specs import LinkFault, chassis_notes, node_factors, select_links, select_nodes
+from netgraph.topologies.fault_specs import (
+    LinkFault,
+    chassis_notes,
+    is_fraction_to_draw,
+    node_factors,
+    select_links,
+    select_nodes,
+)
 from netgraph.topologies.islands import cut_off_ranks
 from netgraph.topologies.layout import routers_of
 from netgraph.topologies.normalize import derived_from
@@ -67,6 +74,21 @@ def with_faults(
     failover : bool
         Whether a GPU that has lost the scale-out fabric uses a neighbour's NIC, through NVLink. If not, it is cut off.
 
+    Notes
+    -----
+    With `planes`, `plane0_spine0` stands for all the spines of its pod. A dead `plane0_spine_chassis0` removes its
+    share of each link's lanes, and a slowed one lowers their mean bandwidth.
+
+    Failover works on any graph whose links have the classes `scale_up` and `scale_out`:
+
+    - It picks the neighbour whose NIC has the most bandwidth for each GPU that uses it, and on a tie the next GPU.
+    - A GPU that still has some of its planes uses those. On `rail_only`, GPUs forward anyway, so routing picks the
+      neighbour.
+    - To kill a NIC that several GPUs share, list the link of each.
+    - The detour is one edge from the GPU to the neighbour's leaf, marked `borrowed_nic`, with the NIC's resource and
+      the whole detour's latency. Most built-in policies replace it with the real links. `optimal`, a table or your own
+      policy may use the edge itself, which loads the NIC but not NVLink.
+
     Examples
     --------
     >>> graph = ng.topologies.with_faults(ng.topologies.mesh([4], "10 GB/s"), dead_links=[[2, 3]], slow_links=["0->1"])
@@ -117,6 +139,16 @@ def with_faults(
         "Slowed links": [f"{fault.name} to {fault.factor * 100:g}%" for fault in slowed_links],
     }
     notes = [f"{what} ({len(names)}): {listed(names)}." for what, names in found.items() if names]
+    notes += [
+        f"`{key}` is too small a fraction to round to one, so it has no effect. Give a count."
+        for key, spec, chosen in (
+            ("dead_nodes", dead_nodes, killed),
+            ("dead_links", dead_links, cut),
+            ("slow_nodes", slow_nodes, slowed_nodes),
+            ("slow_links", slow_links, slowed_links),
+        )
+        if not chosen and is_fraction_to_draw(spec)
+    ]
     notes += chassis_notes(fabric, [*killed, *slowed_nodes]) + _shared_nic_notes(fabric, cut, gone)
     if gone.any() or drop or fabric is not given:
         notes += _settle_cut_off(damaged, given.graph, failover, drop)

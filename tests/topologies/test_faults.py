@@ -101,3 +101,13 @@ def test_what_is_left_can_all_talk(seed):
 def test_bad_faults(faults, message):
     with pytest.raises(ng.NetgraphError, match=message):
         t.with_faults(t.mesh((4, 4)), **faults)
+
+
+@pytest.mark.parametrize("key", ["dead_nodes", "dead_links", "slow_nodes", "slow_links"])
+@pytest.mark.parametrize(
+    ("spec", "is_noted"),
+    [("1%", True), (0.01, True), ([{"fraction": 0.01}], True), ("0%", False), (0, False), ("25%", False)],
+)
+def test_a_fraction_that_rounds_to_no_fault_is_noted(key, spec, is_noted):
+    notes = ng.topologies.with_faults(ng.topologies.ring(4), **{key: spec}).graph.get("notes", [])
+    assert any(f"`{key}` is too small" in note for note in notes) == is_noted
