@@ -23,6 +23,7 @@ class Study(NamedTuple):
     kind: str  # "compare", "curve" or "sweep"
     keys: list[str]  # the columns that tell the runs apart
     columns: dict[str, list[Any]]
+    notes: list[str] | None = None  # a comparison's own, if its table still has them
 
     @property
     def is_loaded(self) -> bool:
@@ -72,7 +73,8 @@ def _study(table: pa.Table, name: str) -> Study:
         raise InputError(f"{name} was not made by `compare`, `curve` or `sweep`")
     if "point" not in columns:
         topologies = ["topology"] if len(set(columns.get("topology", []))) > 1 else []
-        return Study("compare", [*topologies, "routing", "sharing"], columns)
+        notes = json.loads(metadata.get(b"netgraph.notes", b"null"))
+        return Study("compare", [*topologies, "routing", "sharing"], columns, notes)
     # A table that has been through another tool has lost its metadata; the keys come before the figures.
     names = list(columns)
     keys = names[names.index("point") + 1 : names.index("makespan_ns")]

@@ -6,6 +6,7 @@ import subprocess
 from collections import defaultdict
 from html.parser import HTMLParser
 from itertools import pairwise
+from pathlib import Path
 
 import networkx as nx
 import pytest
@@ -229,3 +230,12 @@ def test_a_comparisons_page_says_that_its_topologies_differ_in_ranks(tmp_path):
     meshes = {"small": ng.topologies.mesh([2]), "large": ng.topologies.mesh([3])}
     page = ng.report(ng.compare(scenario, routing=["shortest"], topologies=meshes), tmp_path)
     assert "differ in their ranks (2 in small, 3 in large)" in page.read_text("utf-8")
+
+
+def test_a_comparisons_page_has_the_notes_that_were_printed(cli):
+    Path("s.yaml").write_text(
+        "topology: {kind: mesh, shape: [4, 4]}\nfaults: {dead_links: [[0, 1]]}\n"
+        "workload: [{kind: send, src: 2, dst: 3, size: 1 MB}]"
+    )
+    assert "Dead links (1)" in cli("compare", "s.yaml", "-o", "out")[1]
+    assert "Dead links (1)" in ng.report("out").read_text("utf-8")

@@ -212,6 +212,8 @@ def _study_page(study: Study) -> dict[str, Any]:
 
 def _study_notes(study: Study) -> list[str]:
     """What the rows of a comparison or a curve show. Earlier releases stored no columns about the topologies."""
+    if study.notes is not None:
+        return study.notes
     rows = study.rows
     notes = unlike_topologies(rows) if {"topology", "ranks", "link_bandwidth"} <= set(study.columns) else []
     return [*notes, *attributed(rows, {})] if study.kind == "curve" else notes
