@@ -59,15 +59,15 @@ def run_compiled(
     log = link_bytes and SendingLog(link_bytes, sharing.stores_and_forwards and detours.may_change)
     if log:
         log.collect(detours.state)
-    status, finished, began = PAUSED, 0, perf_counter()
-    may_advise = sharing.shares_bandwidth and not sharing.tolerance
+    status, finished = PAUSED, 0
+    pace = _Pace(total) if sharing.shares_bandwidth and not sharing.tolerance else None
     while status == PAUSED:
         status = changing.advance(_SLICE) if changing else kernels.advance(detours.state, _SLICE)
         state = detours.state
         if log and status != OVERFLOW:
             log.collect(state)
-        if may_advise and _is_crawling(perf_counter() - began, int(state.counters[FINISHED]), total):
-            may_advise = False
+        if pace and pace.is_crawling(int(state.counters[FINISHED])):
+            pace = None
             print(f"netgraph: {_ADVICE}", file=sys.stderr)
         if progress and status == PAUSED and state.counters[FINISHED] > finished:
             progress(finished := int(state.counters[FINISHED]), total)
@@ -85,10 +85,19 @@ def run_compiled(
     return changing.completed(out) if changing else out
 
 
-def _is_crawling(seconds: float, finished: int, total: int) -> bool:
-    """Whether ops take so long that solving must be the cause, and the rest will take minutes."""
-    each = seconds / (finished + 1)
-    return seconds > _PATIENCE and each > 1e-5 * _PATIENCE and each * (total - finished) > 20 * _PATIENCE
+class _Pace:
+    """How fast ops have finished lately. A run past saturation slows down as its flows pile up."""
+
+    def __init__(self, total: int) -> None:
+        self.total, self.since, self.finished = total, perf_counter(), 0
+
+    def is_crawling(self, finished: int) -> bool:
+        """Whether ops take so long that solving must be the cause, and the rest will take minutes."""
+        if (seconds := perf_counter() - self.since) <= _PATIENCE:
+            return False
+        each = seconds / (finished - self.finished + 1)
+        self.since, self.finished = self.since + seconds, finished
+        return each > 1e-5 * _PATIENCE and each * (self.total - finished) > 20 * _PATIENCE
 
 
 def warm_up(sharing: SharingModel) -> None:
