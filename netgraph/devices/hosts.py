@@ -113,10 +113,8 @@ def per_rank(
 
 def add_process(work: Workload, behaviour: Callable[[Launch, str], Behaviour]) -> int:
     """Add two waits that stand for a process: it starts when the first finishes, and the second ends with it."""
-    plain = work.draft()
-    plain.append(1)  # a transfer with no options of its own, which gets its step's weight and priority
     for name in SERVICE:
-        if plain.column(name)[0] != COLUMNS[name].default:
+        if work.transfer_default(name) != COLUMNS[name].default:
             raise InputError(
                 f"a step that runs programs or accelerators cannot take a `{name}`, as it makes its transfers during "
                 f"the run; change the `{name}` of the other steps instead"

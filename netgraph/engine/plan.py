@@ -253,7 +253,7 @@ def _with_next_hops(
 ) -> Plan:
     """Leave the routes to the engine, unless its choices would be those that were drawn already."""
     table, rows = assignment.next_hops, plan.rows
-    if table is None or (table.select in ("first", "random") and not sharing.router):
+    if table is None or not (table.follows_load or sharing.router):
         return plan
     rows["first_state"], rows["draw"] = (PLAN_COLUMNS[name].filled(plan.after.rows) for name in ("first_state", "draw"))
     rows["first_state"][routed] = np.where(demand.size > 0, assignment.first_state, NONE)  # type: ignore[arg-type]

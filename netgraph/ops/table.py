@@ -125,6 +125,10 @@ class OpTable:
         finally:
             self._of_transfers = outer
 
+    def transfer_default(self, name: str) -> ArrayLike:
+        """The value that a transfer added now gets in this column, unless it has its own."""
+        return self._of_transfers.get(name, COLUMNS[name].default)
+
     @property
     def current_step(self) -> str:
         return self._open_steps[-1].name if self._open_steps else DEFAULT_STEP

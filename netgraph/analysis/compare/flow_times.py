@@ -121,5 +121,5 @@ def _busiest_senders_load(result: Result, loads: dict[str, float]) -> float:
     }
     by_sender: dict[int, float] = defaultdict(float)
     for src, step in sorted(senders):
-        by_sender[src] += loads[step]
+        by_sender[src] += loads.get(step, 0)
     return max(by_sender.values())

@@ -39,12 +39,10 @@ def replay_trace(work: Workload, path: Path) -> Array:
             "ready there, and the run ends with the last flow."
         )
     options = {"loopback": (column["src"] == column["dst"]) & (column["hops"] > 0)}
-    plain = work.draft()
-    plain.append(1)  # a transfer with no options of its own, which gets its step's weight and priority
     for key in present:
         name, values = recorded[key], np.rint(column[key] * PS_PER_NS) if key.endswith("_ns") else column[key]
         is_own = ~np.isnan(values) & (values != COLUMNS[name].default)
         if is_own.any():
-            options[name] = np.where(is_own, values, plain.column(name)[0])
+            options[name] = np.where(is_own, values, work.transfer_default(name))
     src, dst, at = nodes[column["src"]], nodes[column["dst"]], np.rint(column["ready_ns"] * PS_PER_NS)
     return work.append(len(first), src=src, dst=dst, amount=column["bytes"], at=at, **options)

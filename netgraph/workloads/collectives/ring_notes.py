@@ -61,7 +61,7 @@ def _note_overlap(ops: range, rounds: int, outcome: Outcome, summary: Summary) -
 
 def _note_long_hop(ops: range, rounds: int, nodes: Array, outcome: Outcome, summary: Summary) -> None:
     """A pipelined round would pay the mean latency of the hops. Under `reserve` a path takes one message anyway."""
-    if outcome.sharing.name == "reserve" or _LONG_HOP_NOTE in summary["notes"]:
+    if outcome.sharing.holds_path or _LONG_HOP_NOTE in summary["notes"]:
         return
     try:
         latency = path_latency(outcome.fabric, nodes, np.roll(nodes, -1))

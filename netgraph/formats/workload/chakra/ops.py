@@ -236,7 +236,9 @@ def _blocks(
         if len(numbers) > len(blocks):
             count = len(members)
             amount = inputs[0] if len(set(inputs)) == 1 else np.repeat(np.array(inputs)[:, None] // count, count, 1)
-            options: dict[str, Any] = {"slices": True} if slices and builder.algorithm(kind)[0].name == "astra" else {}
+            options: dict[str, Any] = (
+                {"slices": True} if slices and builder.algorithm(kind)[0].is_one_of("astra") else {}
+            )
             try:
                 blocks.append(builder.block(kind, nodes[None, members], amount, at_once=at_once, **options))
             except InputError as error:  # not `context`, since `place` reads the file again
