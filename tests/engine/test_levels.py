@@ -38,7 +38,7 @@ def test_a_waiter_that_can_never_go_on_is_named(access, message):
     net.write(0, 60)
     getattr(net, access)(0, 70)
     getattr(net, access)(0, 1)
-    with pytest.raises(ng.NetgraphError, match=f"{message}; .* of 1 bytes .* behind an earlier waiter"):
+    with pytest.raises(ng.NetgraphError, match=f"{message}; .* of 1 byte .* behind an earlier waiter"):
         net.env.run()
 
 
