@@ -63,6 +63,13 @@ def test_requests_that_a_backup_slows_are_told_of_though_the_last_is_on_time():
     assert "and one of them 1 ms" in first
 
 
+def test_under_ideal_a_slow_link_costs_what_one_flow_loses_on_it():
+    """Ten flows take 2 ms for 1, side by side."""
+    work = ng.Workload(topologies.with_faults(topologies.ring(8, "1 GB/s"), slow_links=["0->1"]))
+    work.send([0] * 10, 1, "1 MB")
+    assert causes(ng.explain(run(work, "ideal")))["slow_link"]["time_ns"] == pytest.approx(MS)
+
+
 def test_a_lower_priority_delays_nobody():
     """Each of the two requests loses 1 ms to the other."""
     delays = requests_beside_a_backup([0, 0], priority=1).delays

@@ -22,7 +22,8 @@ def slow_link(evidence: Evidence) -> Cause | None:
     trace, links, peers = evidence.trace, evidence.trace.links, evidence.peers
     busy = links.bound_ns * PS_PER_NS * (links.resource == np.arange(len(links)))
     time = np.bincount(links.resource, evidence.bandwidth_time, len(links))
-    time = np.maximum(time, np.where(busy > _SATURATED * trace.end, busy, 0))
+    if trace.sharing.contends:  # otherwise a link may carry more than it has time for
+        time = np.maximum(time, np.where(busy > _SATURATED * trace.end, busy, 0))
     excess = np.where(peers.is_slow, 1 - links.bandwidth / peers.usual_bandwidth, 0)
     lost = time * excess
     if lost.sum() < NOTICEABLE / 2 * trace.end:
