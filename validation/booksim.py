@@ -58,7 +58,8 @@ which is the time to hand a channel to the next packet, is 2 flit times.
 
 To test them, we left out each fabric and pattern in turn, and fitted efficiencies of 0.8 to 0.9 and gaps of 1 to 3 to
 the rest. The left-out saturation loads are **{left_out:.1%} off on average and {left_out_worst:.0%} at worst**. That is
-still optimistic, because the model's rules were also chosen with these cases in view.
+still optimistic, because the model's rules were also chosen with these cases in view. Those fits run one
+seed, and need not pick the shipped constants, so expect no less error than the table above shows.
 
 All the cases use BookSim's separable input-first router. A router with another allocator or with a speed-up needs its
 own `allocator_efficiency`.
