@@ -1,4 +1,4 @@
-"""Which ops belong to which collective. These are labels for the trace, kept as ranges of op ids."""
+"""Which ops belong to which collective. These are labels for the trace and its notes, kept as ranges of op ids."""
 
 from __future__ import annotations
 
@@ -11,6 +11,13 @@ from netgraph.arrays import Array
 from netgraph.ops.columns import NONE
 
 
+class OrderedRings(NamedTuple):
+    """Rings that run `in_order` although the user did not ask for it."""
+
+    nodes: Array  # a row for each group
+    rounds: int
+
+
 @dataclass(frozen=True, eq=False)
 class CollectiveCall:
     """One collective in each of several groups. Its ops are consecutive, and fall into ranges of one group each."""
@@ -21,6 +28,7 @@ class CollectiveCall:
     sizes: list[int]  # by group
     range_ends: Array  # counted from its first op
     range_groups: Array  # NONE for ops that only join others
+    ordered_rings: OrderedRings | None = None
 
 
 class CollectiveCopies(NamedTuple):

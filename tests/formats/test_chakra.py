@@ -366,3 +366,18 @@ def test_sends_and_collectives_alike_get_the_priority_of_their_step(tmp_path):
     flows = ng.simulate(work, sharing="fair").flows[1:]
     assert max(column(flows, "finish_ns")) == 2 * 2000 + 1000  # as if the other flow were not there
     assert set(column(flows, "weight")) == {3}
+
+
+@pytest.mark.parametrize(
+    ("work_us", "options", "is_noted"),
+    [(1, {}, True), (1, {"in_order": True}, False), (1, {"in_order": False}, False), (2000, {}, False)],
+)
+def test_small_rings_get_a_note_if_together_they_lose_much_to_a_long_hop(tmp_path, work_us, options, is_noted):
+    # On a line of 8 the hops take 1.75 us on average and 7 us at most, so each all-reduce loses 14 x 5.25 us.
+    # One is less than a tenth of the run, and all twenty are more, unless the ranks compute for 2 ms between them.
+    nodes = [compute(0, work_us)]
+    for turn in range(1, 40, 2):
+        nodes += [collective(turn, 800, [turn - 1]), compute(turn + 1, work_us, [turn])]
+    line = ng.topologies.mesh((8,), "1 GB/s", "1 us")
+    result = run(write_trace(tmp_path, [nodes] * 8), line, algorithm={"kind": "ring", **options})
+    assert ("in_order: false" in notes(result)) == is_noted

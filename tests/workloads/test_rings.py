@@ -110,3 +110,13 @@ def test_a_long_hop_gets_a_note_if_the_order_was_not_asked_for(detail, sharing, 
     result = ng.simulate(work, sharing=sharing)
     assert result.makespan == pytest.approx(expected)
     assert any("in_order: false" in note for note in result.summary()["notes"]) == is_noted
+
+
+@pytest.mark.parametrize("detail", ["full", "fluid"])
+@pytest.mark.parametrize(("topology", "is_noted"), [("mesh", True), ("torus", False)])
+def test_a_training_step_gets_the_note_on_a_long_hop(detail, topology, is_noted):
+    work = ng.Workload(getattr(ng.topologies, topology)((8,), "100 GB/s", "10 us"))
+    model = {"layers": 4, "hidden": 64, "heads": 8, "vocab": 256, "sequence": 16}
+    ng.workloads.training(work, **model, tp=8, batch=2, flops="100 TFLOPS", hbm_bandwidth="1 TB/s", detail=detail)
+    notes = ng.simulate(work, sharing="fair").summary()["notes"]
+    assert any("in_order: false" in note for note in notes) == is_noted

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netgraph.arrays import blocks
+from netgraph.engine.results.long_hop_note import note_long_hops
 from netgraph.engine.results.parts import part_counts
 from netgraph.engine.results.run import Run
 from netgraph.ops.annotations import Outcome, Summary
@@ -54,6 +55,7 @@ def _summary(run: Run) -> Summary:
     summary = _figures(run)
     if run.changes_in_run:
         _add_events(run, summary)
+    note_long_hops(run, summary)
     for report in run.annotations.reporters.values():
         report(Outcome(run.times, run.fabric, run.sharing, run.finishes), summary)
     return summary

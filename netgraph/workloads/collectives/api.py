@@ -25,9 +25,9 @@ from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveReques
 from netgraph.workloads.collectives.algorithms.ring import PASSES
 from netgraph.workloads.collectives.checker import check_schedule
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose, default_algorithm
-from netgraph.workloads.collectives.dispatch import is_fluid, start_collective
+from netgraph.workloads.collectives.dispatch import is_fluid, ordered_rings, start_collective
 from netgraph.workloads.collectives.labels import label_collective
-from netgraph.workloads.collectives.ring_notes import watch_ring
+from netgraph.workloads.collectives.overlap_note import watch_ring
 from netgraph.workloads.collectives.ring_repair import repaired_ring
 from netgraph.workloads.collectives.schedule import ROOTED, Schedule
 from netgraph.workloads.placement.groups import entry_ops, members
@@ -123,7 +123,7 @@ def _add(
             watch_ring(request, options, ops_before)
         if callable(exits) and len(work) == ops_before:
             exits = exits()
-        label_collective(request, found.name, ops_before)
+        label_collective(request, found.name, ops_before, rings=ordered_rings(request, found, options))
         return Handle(work, nodes, (lambda: exits()[0]) if callable(exits) else exits[0])
 
 

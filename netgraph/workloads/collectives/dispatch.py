@@ -7,7 +7,9 @@ import numpy as np
 
 from netgraph.arrays import Array
 from netgraph.errors import check_choice, check_count
+from netgraph.ops.collectives import OrderedRings
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest, Exits
+from netgraph.workloads.collectives.algorithms.ring import is_in_order_by_default, ring_rounds
 from netgraph.workloads.collectives.cache import plan_cache
 from netgraph.workloads.collectives.checker import check_schedule, chunk_moves
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose
@@ -33,8 +35,14 @@ def add_collective(request: CollectiveRequest, algorithm: AlgorithmSpec = None, 
     first_op = len(request.work)
     exits = start_collective(request, found, given | options)
     exits = exits() if callable(exits) else exits
-    label_collective(request, found.name, first_op, exits)
+    label_collective(request, found.name, first_op, exits, ordered_rings(request, found, given | options))
     return exits
+
+
+def ordered_rings(request: CollectiveRequest, algorithm: Algorithm, options: dict[str, Any]) -> OrderedRings | None:
+    if algorithm.is_one_of("ring") and ring_rounds(request) > 1 and is_in_order_by_default(request, options):
+        return OrderedRings(np.array(request.groups, np.int32), ring_rounds(request))
+    return None
 
 
 def start_collective(request: CollectiveRequest, algorithm: Algorithm, options: dict[str, Any]) -> Exits:
@@ -44,8 +52,7 @@ def start_collective(request: CollectiveRequest, algorithm: Algorithm, options: 
     size = np.asarray(request.size, np.int64) if np.ndim(request.size) else int(request.size)
     request = request._replace(groups=groups, size=size, after=after)
     root = check_count("root", options.get("root") or 0, 0, groups.shape[1] - 1)
-    if algorithm.is_one_of("ring") and options.get("in_order") is None and request.is_staggered:
-        # A late rank finds many chunks waiting. Sent all at once, they would go round the ring together under `fair`.
+    if algorithm.is_one_of("ring") and is_in_order_by_default(request, options):
         options = options | {"in_order": True}
     options = algorithm.checked_options(options)
     if algorithm.emit:

@@ -3,28 +3,33 @@
 import numpy as np
 
 from netgraph.arrays import Array
-from netgraph.ops.collectives import CollectiveCall, CollectiveCopies
+from netgraph.ops.collectives import CollectiveCall, CollectiveCopies, OrderedRings
 from netgraph.ops.columns import NONE
 from netgraph.workloads.collectives.algorithm import CollectiveRequest
 
 
 def label_collective(
-    request: CollectiveRequest, algorithm: str | list[str], first_op: int, exits: Array | None = None
+    request: CollectiveRequest,
+    algorithm: str | list[str],
+    first_op: int,
+    exits: Array | None = None,
+    rings: OrderedRings | None = None,
 ) -> None:
     """Label the ops from `first_op` on as the request's. Several groups need their `exits`.
 
-    If an algorithm has labelled them already, to say what it picked for each group, its names are kept.
+    If they are labelled already, as when an algorithm says what it picked for each group, the names and rings are kept.
     """
     work, (count, ranks) = request.work, np.shape(request.groups)
     labels, algorithms = work.annotations.collectives, [algorithm] * count if isinstance(algorithm, str) else algorithm
     if labels and labels[-1].first_op[0] >= first_op:
-        algorithms = labels.pop().call.algorithms
+        earlier = labels.pop().call
+        algorithms, rings = earlier.algorithms, earlier.ordered_rings
     if count == 1:
         ends, groups = np.array([len(work) - first_op]), np.zeros(1, np.int32)
     else:
         assert exits is not None
         ends, groups = _ranges_by_group(request, first_op, exits)
-    call = CollectiveCall(request.kind, ranks, algorithms, _sizes(request.size, count, ranks), ends, groups)
+    call = CollectiveCall(request.kind, ranks, algorithms, _sizes(request.size, count, ranks), ends, groups, rings)
     labels.append(CollectiveCopies(call, np.array([first_op])))
 
 

@@ -1,6 +1,6 @@
 """The `ring` algorithm: each rank sends only to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -78,6 +78,16 @@ def ring(
         _forward_all_to_all(schedule, orders)
     else:
         direct(schedule)
+
+
+def ring_rounds(request: CollectiveRequest) -> int:
+    """The rounds of a collective that passes shares round a ring, and 0 for any other."""
+    return len(PASSES.get(request.kind, ())) * (np.shape(request.groups)[1] - 1)
+
+
+def is_in_order_by_default(request: CollectiveRequest, options: Mapping[str, Any]) -> bool:
+    """A late rank finds many chunks waiting. Sent all at once, they would go round the ring together under `fair`."""
+    return options.get("in_order") is None and not options.get("lockstep") and request.is_staggered
 
 
 def ring_directions(orders: Array, bidirectional: bool) -> Array:
