@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Generic, Literal, TypeGuard, TypeVar, Union, get_args, get_origin
 
 from netgraph.aliases import AS_GIVEN
 from netgraph.errors import InputError, NetgraphError, shown, suggest
@@ -119,6 +119,11 @@ def accepts(function: Callable[..., Any], name: str) -> bool:
     """Whether a function has a parameter of this name, or takes any keyword."""
     own = inspect.signature(function).parameters
     return name in own or any(parameter.kind is parameter.VAR_KEYWORD for parameter in own.values())
+
+
+def is_spec_by_key(value: object) -> TypeGuard[Mapping[Any, Any]]:
+    """Whether this maps keys to specs, as in `{tp: ring, dp: tree}`, and is not itself one."""
+    return isinstance(value, Mapping) and not {"kind", "file"} & set(value)
 
 
 def is_built_in(function: Callable[..., Any]) -> bool:

@@ -14,6 +14,7 @@ from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.engine.models.transport import forwarding_times
 from netgraph.errors import InputError, TraceError
 from netgraph.ops.columns import NONE
+from netgraph.topologies.capacity_over_time import degraded_periods
 from netgraph.topologies.link_changes import LinkChanges
 from netgraph.trace.result import Result
 from netgraph.trace.schema import numbers
@@ -244,6 +245,11 @@ class TraceColumns:
         order = np.lexsort((link, ns))
         order = order[ns[order] < self.makespan_ns]
         return LinkChanges(from_ns(ns[order]), link[order], factor[order])
+
+    @cached_property
+    def degraded(self) -> tuple[Array, Array, Array, Array]:
+        """The link, start, end and factor of each period in which a link was slowed or down."""
+        return degraded_periods(self.changes, self.end)
 
     @cached_property
     def further_parts(self) -> Array:

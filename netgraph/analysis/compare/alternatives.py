@@ -14,6 +14,7 @@ from netgraph.engine.models import SharingModel, sharing_model
 from netgraph.errors import InputError, MissingFileError, RoutingError, context, listed
 from netgraph.files import PathLike, locate
 from netgraph.formats.config import read_document
+from netgraph.registry import is_spec_by_key
 from netgraph.routing.grid_lines import suits_xy
 from netgraph.routing.resolve import resolve
 from netgraph.routing.strategy import Demand, Strategy
@@ -109,7 +110,7 @@ def usual_policies(scenario: Scenario, fabric: Fabric) -> dict[str, Policy]:
 
 def named_graphs(topologies: Topologies, scenario: Scenario) -> dict[str, nx.Graph]:
     """Each topology, with the scenario's memories, faults and events. Another scenario's fabric keeps its own."""
-    if isinstance(topologies, Mapping) and topologies and not {"kind", "file"} & set(topologies):
+    if is_spec_by_key(topologies) and topologies:
         given = [(str(name), spec) for name, spec in topologies.items()]
     else:
         specs = many("topologies", [] if topologies == {} else topologies)

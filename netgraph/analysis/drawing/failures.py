@@ -8,7 +8,6 @@ import pyarrow as pa
 from netgraph.analysis.trace_columns import numbers_of
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array, ranges
-from netgraph.topologies.capacity_over_time import degraded_periods
 
 
 class TimedLosses(NamedTuple):
@@ -43,7 +42,7 @@ def losses_over_time(trace: TraceView) -> TimedLosses:
         return found[0]
     lost, worst_link, _ = trace.event_losses
     struck = np.flatnonzero(lost)
-    period_link, *columns = degraded_periods(trace.changes, trace.end)
+    period_link, *columns = trace.degraded
     for link in np.unique(worst_link[struck]):
         start, finish, factor = (column[period_link == link] for column in columns)
         flows = struck[worst_link[struck] == link]

@@ -1,6 +1,6 @@
 """What the readers of whole jobs share: placing ranks, choosing algorithms, and building each collective once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from netgraph.errors import InputError, check_choice
 from netgraph.ops.block import OpBlock
 from netgraph.ops.columns import WAIT
 from netgraph.ops.workload import Workload
+from netgraph.registry import is_spec_by_key
 from netgraph.units import is_many
 from netgraph.workloads.collectives.algorithm import Algorithm, CollectiveRequest
 from netgraph.workloads.collectives.choice import AlgorithmSpec, choose, parse_algorithm
@@ -45,7 +46,7 @@ class Collectives:
         self._used: set[str] = set()
         # Each is looked up once, as it may be a file.
         self._chosen: dict[str, tuple[Algorithm, dict[str, Any]]] = {}
-        if isinstance(algorithm, Mapping) and not {"kind", "file"} & set(algorithm):
+        if is_spec_by_key(algorithm):
             self._chosen = {check_choice("collective", k, KINDS): parse_algorithm(one) for k, one in algorithm.items()}
         elif algorithm is not None:
             self._general, options = parse_algorithm(algorithm)

@@ -119,7 +119,7 @@ def _add(
             facts["detail"] = "fluid"
         elif request.fluid and found.make and not found.is_one_of("direct"):
             work.annotations.note(f"`detail: fluid` changes nothing in a {found.name} {kind}: it has no ring to fold.")
-        if kind in PASSES and found.is_one_of("ring"):
+        if found.is_one_of("ring"):
             watch_ring(request, options, ops_before)
         if callable(exits) and len(work) == ops_before:
             exits = exits()

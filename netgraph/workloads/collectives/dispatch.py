@@ -32,10 +32,10 @@ def add_collective(request: CollectiveRequest, algorithm: AlgorithmSpec = None, 
     The option `root` is a position in the group.
     """
     found, given = choose(request.work.fabric, request.kind, algorithm, in_job=True)
-    first_op = len(request.work)
-    exits = start_collective(request, found, given | options)
+    first_op, options = len(request.work), given | options
+    exits = start_collective(request, found, options)
     exits = exits() if callable(exits) else exits
-    label_collective(request, found.name, first_op, exits, ordered_rings(request, found, given | options))
+    label_collective(request, found.name, first_op, exits, ordered_rings(request, found, options))
     return exits
 
 

@@ -1,7 +1,5 @@
 """The `training` step: its options, checked and turned into a job."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from netgraph.aliases import AsGiven, Nodes, Ranks
@@ -12,6 +10,7 @@ from netgraph.ops.annotations import Allocation
 from netgraph.ops.columns import NONE, WAIT
 from netgraph.ops.handle import Handle
 from netgraph.ops.workload import After, Workload
+from netgraph.registry import is_spec_by_key
 from netgraph.units import Quantity, format_bytes, is_many, to_bytes
 from netgraph.workloads.collectives.api import check_skew
 from netgraph.workloads.collectives.choice import AlgorithmSpec, default_algorithm, offers, parse_algorithm
@@ -347,7 +346,7 @@ def _algorithms(work: Workload, layout: Layout, algorithm: AlgorithmSpec) -> dic
     chosen: dict[str, AlgorithmSpec] = dict.fromkeys(TRAFFIC)
     if layout.model.max_servers and default_algorithm(work.fabric, "all_to_all", in_job=True) == "nccl":
         chosen["ep"] = "deepep"  # which is what such a gate is for
-    if isinstance(algorithm, Mapping) and not {"kind", "file"} & set(algorithm):
+    if is_spec_by_key(algorithm):
         return chosen | {check_choice("kind of traffic", key, TRAFFIC): value for key, value in algorithm.items()}
     if algorithm is None:
         return chosen

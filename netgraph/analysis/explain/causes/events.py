@@ -16,7 +16,6 @@ from netgraph.analysis.trace_columns import largest
 from netgraph.analysis.trace_view import TraceView
 from netgraph.arrays import Array
 from netgraph.text import counted
-from netgraph.topologies.capacity_over_time import degraded_periods
 from netgraph.units import PS_PER_NS, format_ns
 
 
@@ -62,7 +61,7 @@ def _costliest_failure(trace: TraceView, by_link: Array) -> tuple[str, str, floa
 
 def _degraded_ns(trace: TraceView, link: int) -> tuple[float, float]:
     """For how long the link was down, and for how long slowed."""
-    links, start, end, factor = degraded_periods(trace.changes, trace.end)
+    links, start, end, factor = trace.degraded
     lasted = np.where(links == link, end - start, 0) / PS_PER_NS
     return float(lasted[factor == 0].sum()), float(lasted[factor > 0].sum())
 
